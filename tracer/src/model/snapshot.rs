@@ -1,0 +1,183 @@
+//! The one saved format, and the only thing that renderers see.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::history::{Ages, SizeClass, Timeline};
+use super::jvm::{Classes, Jvm};
+use super::site::{Region, Site};
+use super::usage::Usage;
+
+pub const FORMAT: u32 = 1;
+
+/// Names of the built-in categories.
+pub mod builtin {
+    pub const THREAD: &str = "Thread";
+    pub const BINARIES: &str = "Binaries";
+    pub const MAPPED_FILES: &str = "Mapped Files";
+    pub const SHARED_MEMORY: &str = "Shared Memory";
+    pub const ALLOCATOR: &str = "Allocator";
+    pub const UNKNOWN: &str = "Unknown";
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub format: u32,
+    pub host: String,
+    pub taken_at: Timestamp,
+    pub tracer: TracerMemory,
+    pub processes: Vec<Process>,
+}
+
+/// The tracer's own memory, outside the books.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TracerMemory {
+    pub resident: Option<u64>,
+    pub kernel_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    pub comm: String,
+    pub level: Level,
+    pub exited: bool,
+    pub threads: Option<u64>,
+    pub started_at: Timestamp,
+    pub attached_at: Timestamp,
+    /// When the resident figures were read.
+    pub resident_at: Option<Timestamp>,
+    pub malloc_state: MallocState,
+    /// Events that were missed, by reason. Any entry makes the peaks inexact too.
+    pub lost: BTreeMap<String, u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub classes: Option<Classes>,
+    pub total: Total,
+    /// In report order: a JVM's own categories as HotSpot lists them, the rest largest first.
+    pub categories: Vec<Category>,
+    /// Largest first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sites: Option<Vec<Site>>,
+    /// The address map, in address order; at detail level.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub regions: Option<Vec<Region>>,
+    /// Tracing began after the program did, so earlier blocks have no owner.
+    #[serde(default)]
+    pub late_attach: bool,
+    /// The allocators whose functions are traced.
+    #[serde(default)]
+    pub allocators: Vec<String>,
+    /// The mean gap between samples, when malloc figures are estimates.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sample_bytes: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Cost>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit: Option<Exit>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placement: Option<Placement>,
+    /// What the reader must know to trust the figures, a sentence each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<Timeline>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub jvm: Option<Jvm>,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    /// Mappings only, with no uprobes
+    Maps,
+    /// Mappings, and malloc by category
+    #[default]
+    Summary,
+    /// All that, and call stacks
+    Detail,
+}
+
+impl std::fmt::Display for Level {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Maps => "maps",
+            Self::Summary => "summary",
+            Self::Detail => "detail",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MallocState {
+    Exact,
+    /// Sampled.
+    Estimated,
+    /// As they stood when the probes were removed.
+    Frozen,
+    #[default]
+    Untraced,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Total {
+    #[serde(flatten)]
+    pub usage: Usage,
+    pub resident: Option<u64>,
+    /// Malloc bytes in excess of the allocator's mappings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unreconciled: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Category {
+    pub name: String,
+    #[serde(flatten)]
+    pub usage: Usage,
+    /// Only the classes that were ever allocated, smallest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub size_classes: Vec<SizeClass>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ages: Option<Ages>,
+}
+
+/// What the probes cost the process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cost {
+    pub probe_hits: u64,
+    pub cpu_nanos: u64,
+    /// `cpu_nanos` over the time traced: 0.1 is a tenth of one core.
+    pub share_of_core: f64,
+}
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    pub at: Timestamp,
+    pub code: Option<i32>,
+    pub signal: Option<i32>,
+    #[serde(default)]
+    pub oom_killed: bool,
+}
+
+/// Where a process runs on its host.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Placement {
+    pub cgroup: Option<String>,
+    pub unit: Option<String>,
+    pub container: Option<String>,
+}
