@@ -1,1 +1,6 @@
-#![no_std]
+//! What the kernel programs and the tracer must agree on.
+
+#![cfg_attr(not(test), no_std)]
+
+pub mod probe;
+pub mod unwind;
