@@ -3,3 +3,4 @@
 //! Each module imports only those listed before it.
 
 pub mod model;
+pub mod render;

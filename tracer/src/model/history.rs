@@ -15,6 +15,17 @@ pub struct SizeClass {
     pub allocated_bytes: u64,
 }
 
+impl SizeClass {
+    /// `<=4KB`, or `>1GB` for the largest class.
+    pub fn label(&self) -> String {
+        let size = |bytes| super::scale::human(bytes).replace(".0", "");
+        match self.max_size {
+            Some(max) => format!("<={}", size(max)),
+            None => format!(">{}", size(self.min_size.saturating_sub(1))),
+        }
+    }
+}
+
 /// How long a category's malloc bytes live.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ages {
@@ -36,6 +47,16 @@ pub struct AgeRow {
     pub survival: f64,
     /// The same from a decaying average of recent cohorts.
     pub predicted: f64,
+}
+
+impl AgeRow {
+    /// `3`, or `10-19`.
+    pub fn label(&self) -> String {
+        match (self.first_age, self.last_age) {
+            (first, last) if first == last => first.to_string(),
+            (first, last) => format!("{first}-{last}"),
+        }
+    }
 }
 
 /// Each category over time. Neighbouring points merge as it fills, so its size is bounded.

@@ -1,7 +1,23 @@
 //! What is measured and what follows from it. Nothing here touches the system.
 
+pub mod ages;
+pub mod diff;
 pub mod history;
 pub mod jvm;
+pub mod saved;
+pub mod scale;
 pub mod site;
 pub mod snapshot;
+pub mod timeline;
 pub mod usage;
+pub mod verdict;
+pub mod words;
+
+pub use words::printable;
+
+/// Property tests that try the same cases on every run.
+#[cfg(test)]
+pub(crate) fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -29,6 +29,24 @@ pub struct Site {
     pub leak_bytes_per_hour: Option<u64>,
 }
 
+impl Site {
+    pub fn live_bytes(&self) -> u64 {
+        self.kind.live_bytes(&self.usage)
+    }
+
+    pub fn peak_bytes(&self) -> u64 {
+        match self.kind {
+            SiteKind::Malloc => self.usage.malloc.peak_bytes.unwrap_or(0),
+            SiteKind::Mmap => self.usage.mmap.peak_committed,
+        }
+    }
+
+    /// The memory of such a site is counted again by the malloc sites that it serves.
+    pub fn backs_malloc(&self) -> bool {
+        self.kind == SiteKind::Mmap && self.category == super::snapshot::builtin::ALLOCATOR
+    }
+}
+
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -40,6 +58,23 @@ pub enum SiteKind {
     Mmap,
 }
 
+impl SiteKind {
+    /// Requested bytes for malloc, committed bytes for mappings.
+    pub fn live_bytes(self, usage: &Usage) -> u64 {
+        match self {
+            Self::Malloc => usage.malloc.bytes.unwrap_or(0),
+            Self::Mmap => usage.mmap.committed,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Malloc => "malloc",
+            Self::Mmap => "mmap",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
@@ -47,6 +82,17 @@ pub enum Verdict {
     Steady,
     Transient,
     Undecided,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Leak => "leak",
+            Self::Steady => "steady",
+            Self::Transient => "transient",
+            Self::Undecided => "undecided",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -68,6 +114,19 @@ pub struct Frame {
     /// The compiler inlined this call into the next frame, with which it shares `offset`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inlined: bool,
+}
+
+impl Frame {
+    /// The function, else module plus offset.
+    pub fn name(&self) -> String {
+        self.function.clone().unwrap_or_else(|| format!("{}+{:#x}", self.module, self.offset))
+    }
+
+    /// `table.c:42`.
+    pub fn source(&self) -> Option<String> {
+        let file = self.file.as_ref()?;
+        Some(self.line.map_or_else(|| file.clone(), |line| format!("{file}:{line}")))
+    }
 }
 
 /// A run of pages with one owner and one access state.

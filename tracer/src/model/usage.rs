@@ -13,6 +13,27 @@ pub struct Usage {
     pub arena: Option<Arena>,
 }
 
+impl Usage {
+    /// Adds the current sizes, counts and running totals of `other`. Peaks do not add up.
+    pub fn add_current(&mut self, other: &Self) {
+        let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
+        add(&mut self.reserved, other.reserved);
+        add(&mut self.committed, other.committed);
+        add(&mut self.mmap.reserved, other.mmap.reserved);
+        add(&mut self.mmap.committed, other.mmap.committed);
+        for (sum, more) in [
+            (&mut self.malloc.bytes, other.malloc.bytes),
+            (&mut self.malloc.count, other.malloc.count),
+            (&mut self.malloc.allocations, other.malloc.allocations),
+            (&mut self.malloc.allocated_bytes, other.malloc.allocated_bytes),
+        ] {
+            if let Some(more) = more {
+                add(sum.get_or_insert(0), more);
+            }
+        }
+    }
+}
+
 /// Requested bytes of the blocks allocated since attach. Every field is `None` when malloc is untraced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Malloc {

@@ -1,0 +1,159 @@
+//! Tells a leak from a cache by the floor of a site's live bytes. docs/leaks.md gives the method.
+
+mod rise;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use super::scale::human;
+use super::site::{Site, SiteKind, Verdict};
+use super::snapshot::Process;
+use super::words::span;
+
+/// Neighbouring spans merge beyond this many.
+const MAX_SPANS: usize = 32;
+
+/// No verdict rests on fewer spans.
+const MIN_SPANS: usize = 8;
+
+/// The history of one site, in bounded memory.
+#[derive(Clone, Debug)]
+pub struct Floors {
+    next_tick: u64,
+    first_tick: u64,
+    /// Ticks in a span.
+    stride: u64,
+    spans: Vec<Span>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Span {
+    floor: u64,
+    /// The most that was live at the end of a tick.
+    high: u64,
+}
+
+impl Span {
+    fn merge(self, other: Self) -> Self {
+        Self { floor: self.floor.min(other.floor), high: self.high.max(other.high) }
+    }
+
+    fn over(spans: &[Self]) -> Self {
+        spans.iter().fold(Self { floor: u64::MAX, high: 0 }, |all, &next| all.merge(next))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Judgement {
+    pub verdict: Verdict,
+    pub evidence: String,
+    pub leak_bytes_per_hour: Option<u64>,
+}
+
+impl Floors {
+    /// For a site first seen during `tick`.
+    pub fn starting_at(tick: u64) -> Self {
+        Self { next_tick: tick, first_tick: tick, stride: 1, spans: Vec::new() }
+    }
+
+    /// Once a tick: the lowest live bytes during it, and the live bytes at its end.
+    pub fn push(&mut self, floor: u64, live: u64) {
+        let tick = Span { floor: floor.min(live), high: live };
+        let inside_span = !self.ticks().is_multiple_of(self.stride);
+        match self.spans.last_mut() {
+            Some(last) if inside_span => *last = last.merge(tick),
+            _ => {
+                if self.spans.len() == MAX_SPANS {
+                    self.spans = self.spans.chunks(2).map(Span::over).collect();
+                    self.stride *= 2;
+                }
+                self.spans.push(tick);
+            }
+        }
+        self.next_tick += 1;
+    }
+
+    fn ticks(&self) -> u64 {
+        self.next_tick - self.first_tick
+    }
+
+    /// `unit` is the length of a tick; `noise_bytes` the sampling interval, or 0 for exact figures.
+    pub fn judge(&self, unit: Duration, noise_bytes: u64) -> Judgement {
+        let time = |ticks: u64| span(unit.saturating_mul(ticks.try_into().unwrap_or(u32::MAX)));
+        let since = |index: usize| time(self.ticks() - index as u64 * self.stride);
+        let no_leak =
+            |verdict, evidence| Judgement { verdict, evidence, leak_bytes_per_hour: None };
+
+        let (spans, count) = (&self.spans[..], self.spans.len());
+        if count < MIN_SPANS {
+            let (seen, needed) = (since(0), time(MIN_SPANS as u64));
+            return no_leak(
+                Verdict::Undecided,
+                format!("seen for {seen}; a verdict takes {needed}"),
+            );
+        }
+
+        if let Some(rise) = rise::find(spans, noise_bytes) {
+            let span_hours = unit.as_secs_f64() * self.stride as f64 / 3600.0;
+            let per_hour = (rise.bytes_per_span / span_hours).round() as u64;
+            let evidence = format!(
+                "floor rose from {} to {} in {} and keeps rising, {} an hour",
+                human(rise.from),
+                human(rise.to),
+                since(rise.first_span),
+                human(per_hour)
+            );
+            return Judgement {
+                verdict: Verdict::Leak,
+                evidence,
+                leak_bytes_per_hour: Some(per_hour),
+            };
+        }
+
+        let half = Span::over(&spans[count / 2..]);
+        let last_third = count - count / 3;
+        let (middle, late) =
+            (Span::over(&spans[count / 3..last_third]), Span::over(&spans[last_third..]));
+        if late.floor > 0 && late.high - late.floor <= late.floor / 100 {
+            let evidence =
+                format!("level at {} for the last {}", human(late.floor), since(last_third));
+            no_leak(Verdict::Steady, evidence)
+        } else if half.floor <= half.high / 20 {
+            let (floor, period) = (human(half.floor), since(count / 2));
+            no_leak(
+                Verdict::Transient,
+                format!("live bytes were back at {floor} within the last {period}"),
+            )
+        } else if late.floor.saturating_sub(middle.floor) <= middle.floor / 20 {
+            let (floor, period) = (human(late.floor), since(count / 3));
+            no_leak(
+                Verdict::Steady,
+                format!("floor of {floor} has stayed level or fallen for {period}"),
+            )
+        } else {
+            let (from, to) = (human(middle.floor), human(late.floor));
+            let evidence =
+                format!("floor went from {from} to {to}, but slows or wavers; watch longer");
+            no_leak(Verdict::Undecided, evidence)
+        }
+    }
+}
+
+/// The sites judged to leak, largest first.
+///
+/// When malloc leaks, the allocator's mappings grow with it; they are left out so as to count once.
+pub fn suspects(process: &Process) -> Vec<&Site> {
+    let leaks = process.sites.iter().flatten().filter(|site| site.verdict == Some(Verdict::Leak));
+    let mut suspects: Vec<&Site> = leaks.collect();
+    if suspects.iter().any(|site| site.kind == SiteKind::Malloc) {
+        suspects.retain(|site| !site.backs_malloc());
+    }
+    suspects.sort_by_key(|site| std::cmp::Reverse(site.live_bytes()));
+    suspects
+}
+
+/// What the suspects hold.
+pub fn leaked_bytes(process: &Process) -> u64 {
+    suspects(process).iter().map(|site| site.live_bytes()).fold(0, u64::saturating_add)
+}

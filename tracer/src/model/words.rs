@@ -1,0 +1,43 @@
+//! Turning names and times into text that is safe to show.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+/// `text` with whatever could steer a terminal, break a line or reorder one written as an escape.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        let steers_layout = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if c.is_control() || steers_layout || matches!(c, '\u{fffe}' | '\u{ffff}') {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// `1h 5m 3s`; with milliseconds only under ten seconds.
+pub fn span(duration: Duration) -> String {
+    let rounded = match duration.as_secs() {
+        0..10 => Duration::from_millis(duration.as_millis() as u64),
+        seconds => Duration::from_secs(seconds),
+    };
+    humantime::format_duration(rounded).to_string()
+}
+
+/// Zero if the clock went backwards.
+pub fn elapsed(from: Timestamp, to: Timestamp) -> Duration {
+    to.duration_since(from).try_into().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_controls_and_keeps_other_scripts() {
+        assert_eq!(printable("a\x1b[2J\n\u{9b}\u{202e}é漢"), r"a\u{1b}[2J\n\u{9b}\u{202e}é漢");
+    }
+}

@@ -1,0 +1,87 @@
+//! What a reader must know about a process's figures, in the same words in every format.
+
+use jiff::Timestamp;
+
+use crate::model::scale::human;
+use crate::model::site::{Site, Verdict};
+use crate::model::snapshot::{Exit, Level, MallocState, Process};
+use crate::model::words::{elapsed, span};
+
+/// `level summary, traced for 20s, exited with status 0`.
+pub fn status(process: &Process, now: Timestamp) -> String {
+    let end = process.exit.map_or(now, |exit| exit.at);
+    let traced = span(elapsed(process.attached_at, end));
+    let fate = match process.exit {
+        Some(Exit { oom_killed: true, .. }) => ", killed by the OOM killer".into(),
+        Some(Exit { signal: Some(signal), .. }) => format!(", killed by signal {signal}"),
+        Some(Exit { code: Some(code), .. }) => format!(", exited with status {code}"),
+        _ if process.exited => ", exited".into(),
+        _ => String::new(),
+    };
+    format!("level {}, traced for {traced}{fate}", process.level)
+}
+
+/// None when nothing was lost.
+pub fn losses(process: &Process) -> Option<String> {
+    let counts: Vec<String> =
+        process.lost.iter().map(|(why, count)| format!("{why} #{count}")).collect();
+    (!counts.is_empty())
+        .then(|| format!("Figures are incomplete and peaks inexact. Lost: {}.", counts.join(", ")))
+}
+
+/// A sentence each.
+pub fn caveats(process: &Process, now: Timestamp) -> Vec<String> {
+    let mut caveats = Vec::new();
+    if process.late_attach {
+        let late = span(elapsed(process.started_at, process.attached_at));
+        caveats.push(format!(
+            "Attached {late} after the process started: earlier blocks have no owner, and count under Allocator or Unknown."
+        ));
+    }
+    match (process.malloc_state, process.sample_bytes) {
+        (MallocState::Frozen, _) => {
+            caveats.push(
+                "Malloc figures are frozen: they stand as when the probes were removed.".into(),
+            );
+        }
+        (MallocState::Untraced, _) if process.level == Level::Maps => {
+            caveats.push(
+                "Malloc is not traced at this level: its memory is all under Allocator.".into(),
+            );
+        }
+        (_, Some(gap)) => caveats.push(format!(
+            "Malloc figures are estimated from one sample per {} allocated.",
+            human(gap)
+        )),
+        _ => {}
+    }
+    let resident_age = process.resident_at.map(|at| elapsed(at, now));
+    if let Some(age) = resident_age.filter(|age| process.exited || age.as_secs() >= 2) {
+        caveats.push(format!("Resident figures were read {} before this report.", span(age)));
+    }
+    caveats.extend(process.notices.iter().cloned());
+    caveats
+}
+
+/// The word that marks malloc figures which are not exact.
+pub fn mark(state: MallocState) -> Option<&'static str> {
+    match state {
+        MallocState::Estimated => Some("estimated"),
+        MallocState::Frozen => Some("frozen"),
+        MallocState::Exact | MallocState::Untraced => None,
+    }
+}
+
+/// What to say in place of suspects.
+pub fn no_suspects(process: &Process) -> String {
+    let sites = process.sites.as_deref().unwrap_or_default();
+    let open = |site: &&Site| {
+        site.live_bytes() > 0 && matches!(site.verdict, None | Some(Verdict::Undecided))
+    };
+    match sites.iter().filter(open).count() {
+        0 => "none".into(),
+        open => {
+            format!("none so far; {open} of {} sites hold memory and are undecided", sites.len())
+        }
+    }
+}

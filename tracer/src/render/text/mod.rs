@@ -1,0 +1,127 @@
+//! The layout of HotSpot's Native Memory Tracking report. A plain report is a diff without deltas.
+
+/// Appends a formatted line to a [`Page`].
+macro_rules! put {
+    ($page:expr, $($format:tt)*) => {{
+        let line = format!($($format)*);
+        $page.line(&line)
+    }};
+}
+
+mod history;
+mod jvm;
+mod page;
+mod sites;
+mod summary;
+
+use page::Page;
+
+use super::{Options, remarks};
+use crate::model::diff::{Pair, ProcessDiff, compare};
+use crate::model::scale::Scale;
+use crate::model::snapshot::Snapshot;
+use crate::model::words::{elapsed, span};
+
+pub fn snapshot(snapshot: &Snapshot, options: &Options) -> String {
+    let mut page = Page::new(options, false);
+    for process in &snapshot.processes {
+        let books = ProcessDiff::unchanged(process);
+        heading(&mut page, &books, Pair::same(snapshot));
+        sites::suspects(&mut page, process);
+        summary::write(&mut page, &books);
+        jvm::heap(&mut page, process);
+        history::write(&mut page, process);
+        sites::address_map(&mut page, process);
+        sites::details(&mut page, process);
+    }
+    finish(page, Pair::same(snapshot))
+}
+
+pub fn diff(before: &Snapshot, after: &Snapshot, options: &Options) -> String {
+    let mut page = Page::new(options, true);
+    for books in compare(before, after) {
+        heading(&mut page, &books, Pair { before, after });
+        if let (Some(process), Some(_)) = (books.sides.after, &books.sites) {
+            sites::suspects(&mut page, process);
+        }
+        summary::write(&mut page, &books);
+        sites::changes(&mut page, &books);
+    }
+    finish(page, Pair { before, after })
+}
+
+fn heading(page: &mut Page, books: &ProcessDiff, snapshots: Pair<&Snapshot>) {
+    let process = books.process;
+    let source = if books.sides.after.is_some() { snapshots.after } else { snapshots.before };
+    let now = source.taken_at;
+    page.mark =
+        remarks::mark(books.malloc_state()).map(|word| format!(" ({word})")).unwrap_or_default();
+
+    put!(page, "{}:", process.pid);
+    page.blank();
+    page.line("Native Memory Tracking:");
+    page.blank();
+    if page.scale != Scale::B {
+        put!(page, "(Omitting categories weighting less than 1{})", page.scale.suffix());
+        page.blank();
+    }
+    put!(
+        page,
+        "Process: {} on {} at {now:.0}, {}",
+        process.comm,
+        source.host,
+        remarks::status(process, now)
+    );
+    if page.is_diff {
+        let times = snapshots.map(|snapshot| snapshot.taken_at);
+        let (apart, side) = match times.before <= times.after {
+            true => (elapsed(times.before, times.after), "earlier"),
+            false => (elapsed(times.after, times.before), "later"),
+        };
+        put!(page, "Baseline: {:.0}, {} {side}", times.before, span(apart));
+    }
+    if !process.allocators.is_empty() {
+        put!(page, "Allocators: {}", process.allocators.join(", "));
+    }
+    if let Some(jvm) = &process.jvm {
+        let version = jvm.version.as_deref().unwrap_or("unknown version");
+        put!(page, "JVM: {version}, {}", jvm.collector.as_deref().unwrap_or("unknown collector"));
+    }
+    if let Some(cost) = process.cost {
+        put!(
+            page,
+            "Tracing cost: {:.1}% of one core, {}ms of CPU in {} probe hits",
+            cost.share_of_core * 100.0,
+            cost.cpu_nanos / 1_000_000,
+            cost.probe_hits
+        );
+    }
+    if let Some(losses) = remarks::losses(process) {
+        put!(page, "Warning: {losses}");
+    }
+    for note in books.notices.iter().chain(&remarks::caveats(process, now)) {
+        put!(page, "Note: {note}");
+    }
+    page.blank();
+}
+
+fn finish(mut page: Page, snapshots: Pair<&Snapshot>) -> String {
+    if snapshots.before.processes.is_empty() && snapshots.after.processes.is_empty() {
+        page.line("No processes.");
+    }
+    let memory = [
+        ("resident", snapshots.map(|snapshot| snapshot.tracer.resident)),
+        ("kernel", snapshots.map(|snapshot| snapshot.tracer.kernel_bytes)),
+    ];
+    let known: Vec<String> = (memory.into_iter())
+        .filter_map(|(name, bytes)| Some(format!("{name}={}", page.size(bytes.known()?))))
+        .collect();
+    if !known.is_empty() {
+        put!(
+            page,
+            "Tracking overhead: {} (the tracer's own, outside the totals)",
+            known.join(", ")
+        );
+    }
+    page.into_text()
+}

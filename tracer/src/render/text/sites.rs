@@ -1,0 +1,169 @@
+//! The detail level: suspects, the virtual memory map and call sites.
+
+use std::cmp::Reverse;
+
+use super::page::{Blocks, Page};
+use crate::model::diff::{Pair, ProcessDiff};
+use crate::model::site::{Frame, Region, Site, SiteKind};
+use crate::model::snapshot::Process;
+use crate::model::usage::Usage;
+use crate::model::verdict;
+use crate::render::remarks;
+
+/// As deep as NMT's own stacks. The details have the rest.
+const MAP_FRAMES: usize = 4;
+
+pub fn suspects(page: &mut Page, process: &Process) {
+    if process.sites.is_none() {
+        return;
+    }
+    let suspects = verdict::suspects(process);
+    if suspects.is_empty() {
+        put!(page, "Leak suspects: {}", remarks::no_suspects(process));
+    } else {
+        put!(page, "Leak suspects: {}", suspects.len());
+    }
+    page.blank();
+    for (rank, site) in suspects.iter().take(page.top).enumerate() {
+        let mark = if site.kind == SiteKind::Malloc { page.mark.as_str() } else { "" };
+        let (size, kind) = (page.amount(site.live_bytes()), site.kind.name());
+        put!(
+            page,
+            "{}. {size}{mark} by {kind} in {}: {}",
+            rank + 1,
+            site.category,
+            site.evidence.as_deref().unwrap_or("leak")
+        );
+        stack(page, site, 4, usize::MAX);
+        page.blank();
+    }
+}
+
+pub fn address_map(page: &mut Page, process: &Process) {
+    let Some(regions) = &process.regions else { return };
+    page.line("Virtual memory map:");
+    page.blank();
+    let one_reservation =
+        |a: &Region, b: &Region| a.end == b.start && a.category == b.category && a.site == b.site;
+    for parts in regions.chunk_by(one_reservation) {
+        let (first, last) = (&parts[0], &parts[parts.len() - 1]);
+        if !page.shows(last.end.saturating_sub(first.start)) {
+            continue;
+        }
+        let whole = parts.iter().all(|part| part.committed);
+        let state = if whole { "reserved and committed" } else { "reserved" };
+        let site = first.site.and_then(|index| process.sites.as_ref()?.get(index));
+        let from = if site.is_some() { " from" } else { "" };
+        put!(page, "{} for {}{from}", range(page, first.start, last.end, state), first.category);
+        if let Some(site) = site {
+            stack(page, site, 4, MAP_FRAMES);
+        }
+        page.blank();
+        for part in parts.iter().filter(|part| part.committed && !whole) {
+            put!(page, "        {}", range(page, part.start, part.end, "committed"));
+            page.blank();
+        }
+    }
+}
+
+fn range(page: &Page, start: u64, end: u64, state: &str) -> String {
+    format!("[{start:#018x} - {end:#018x}] {state} {}", page.amount(end.saturating_sub(start)))
+}
+
+pub fn details(page: &mut Page, process: &Process) {
+    let Some(sites) = &process.sites else { return };
+    let mut sites: Vec<&Site> = sites.iter().collect();
+    sites.sort_by_key(|site| Reverse((site.live_bytes(), site.peak_bytes())));
+    list(page, sites.into_iter().map(|site| (site, Pair::same(site.usage.clone()), true)));
+}
+
+/// The sites whose size changed by enough to show.
+pub fn changes(page: &mut Page, books: &ProcessDiff) {
+    let Some(sites) = &books.sites else { return };
+    let scale = page.scale;
+    let moved = |bytes: Pair<u64>| scale.delta(bytes.before, bytes.after) != 0;
+    let changed = (sites.iter()).filter(|diff| {
+        moved(diff.live_bytes()) || moved(diff.usage.map(|usage| usage.mmap.reserved))
+    });
+    list(page, changed.map(|diff| (diff.site, diff.usage.clone(), !diff.vanished)));
+}
+
+/// The first `top` in full and the sum of the rest. The flag says that the site's verdict is current.
+fn list<'a>(page: &mut Page, mut sites: impl Iterator<Item = (&'a Site, Pair<Usage>, bool)>) {
+    page.line("Details:");
+    page.blank();
+    for (site, usage, judged) in sites.by_ref().take(page.top) {
+        stack(page, site, 0, usize::MAX);
+        figures(page, site, &usage);
+        if let Some(verdict) = site.verdict.filter(|_| judged) {
+            let evidence = site.evidence.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+            page.item(&format!(" ({}{evidence})", verdict.name()));
+        }
+        page.blank();
+    }
+
+    let (mut count, mut rest) = (0, Pair::<Usage>::default());
+    for (_, usage, _) in sites {
+        count += 1;
+        rest.before.add_current(&usage.before);
+        rest.after.add_current(&usage.after);
+    }
+    if count > 0 {
+        let malloc = Blocks::malloc(&rest).map(|malloc| {
+            format!(
+                "malloc={} {}{}, ",
+                page.size(malloc.bytes),
+                page.count(malloc.count),
+                page.mark
+            )
+        });
+        let mapped = page.mapped(rest.map(|usage| usage.mmap));
+        let sites = if count == 1 { "site" } else { "sites" };
+        put!(page, "({count} more {sites}: {}mmap: {mapped})", malloc.unwrap_or_default());
+        page.blank();
+    }
+}
+
+fn figures(page: &mut Page, site: &Site, usage: &Pair<Usage>) {
+    let malloc = Blocks::malloc(usage).filter(|_| site.kind == SiteKind::Malloc);
+    match malloc.map(|malloc| page.blocks("malloc", &malloc)) {
+        None => page.item(&format!(" {}", page.mmap(usage.map(|usage| usage.mmap)))),
+        Some(live) if page.is_diff => page.item(&format!(" {live}{}", page.mark)),
+        Some(live) => {
+            page.item(&format!(" ({live}){}", page.mark));
+            let totals = site.usage.malloc;
+            if let Some((bytes, calls)) = totals.allocated_bytes.zip(totals.allocations) {
+                page.item(&format!(" (allocated={} #{calls}){}", page.amount(bytes), page.mark));
+            }
+        }
+    }
+    page.item(&format!(" (category: {})", site.category));
+}
+
+fn stack(page: &mut Page, site: &Site, indent: usize, depth: usize) {
+    for frame in site.stack.iter().take(depth) {
+        put!(page, "{:indent$}[{:#018x}]{}", "", frame.offset, describe(frame));
+    }
+    if site.stack.is_empty() {
+        put!(page, "{:indent$}[{}]", "", site.label.as_deref().unwrap_or("no stack"));
+    } else if !site.complete && site.stack.len() <= depth {
+        put!(page, "{:indent$}[stack cut off]", "");
+    }
+}
+
+/// `grow+0x1f in libfoo.so at table.c:42`.
+fn describe(frame: &Frame) -> String {
+    let mut text = frame.name();
+    if frame.function.is_some() {
+        match frame.function_offset {
+            _ if frame.inlined => text += " (inlined)",
+            Some(offset) => text += &format!("+{offset:#x}"),
+            None => {}
+        }
+        text += &format!(" in {}", frame.module);
+    }
+    if let Some(source) = frame.source() {
+        text += &format!(" at {source}");
+    }
+    text
+}
