@@ -2,5 +2,7 @@
 //!
 //! Each module imports only those listed before it.
 
+pub mod daemon;
+pub mod fleet;
 pub mod model;
 pub mod render;

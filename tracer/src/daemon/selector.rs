@@ -1,0 +1,235 @@
+//! Which processes to watch, and finding them as they start.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use globset::{Glob, GlobSet};
+use procfs::FromRead;
+use procfs::process::{Stat, StatFlags};
+
+/// The kernel cuts a command name to this many bytes.
+const COMM_LENGTH: usize = 15;
+/// A process usually execs or renames itself within its first scans; later it is looked at less.
+const YOUNG_SCANS: u64 = 5;
+const RECHECK_SCANS: u64 = 30;
+
+/// A process is watched if any one of these names it.
+#[derive(Clone, Debug, Default, PartialEq, clap::Args)]
+pub struct Selector {
+    /// Watch every process on the host
+    #[arg(long)]
+    pub all: bool,
+    /// Watch this cgroup and those below it: a directory, or a path as in /proc/PID/cgroup
+    #[arg(long, value_name = "PATH")]
+    pub cgroup: Vec<PathBuf>,
+    /// Watch processes whose name matches
+    #[arg(long, value_name = "GLOB")]
+    pub comm: Vec<Glob>,
+    /// Watch these processes
+    #[arg(long, short, value_name = "PID", value_delimiter = ',')]
+    pub pid: Vec<u32>,
+}
+
+impl Selector {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// Yields each selected process once. Kernel threads, zombies and the caller are left out.
+pub struct Discovery {
+    all: bool,
+    cgroups: Vec<PathBuf>,
+    comms: GlobSet,
+    /// Yielded by the first scan only: a later process with the same pid is a stranger.
+    pids: Vec<u32>,
+    seen: HashMap<u32, Seen>,
+    scans: u64,
+}
+
+#[derive(Clone, Copy)]
+enum Seen {
+    Settled,
+    Unmatched { since_scan: u64 },
+}
+
+impl Discovery {
+    /// Fails if a cgroup or a pid does not exist.
+    pub fn new(selector: &Selector) -> Result<Self> {
+        for pid in &selector.pid {
+            ensure!(Path::new(&format!("/proc/{pid}")).exists(), "there is no process {pid}");
+        }
+        Ok(Self {
+            all: selector.all,
+            cgroups: selector.cgroup.iter().map(|path| cgroup_dir(path)).collect::<Result<_>>()?,
+            comms: GlobSet::new(&selector.comm)?,
+            pids: selector.pid.clone(),
+            seen: HashMap::new(),
+            scans: 0,
+        })
+    }
+
+    /// The selected processes that no earlier scan returned. Meant to be called once a second.
+    pub fn scan(&mut self) -> Vec<u32> {
+        self.scans += 1;
+        let mut members = HashSet::new();
+        for cgroup in &self.cgroups {
+            add_members(cgroup, &mut members);
+        }
+        let mut present = members.clone();
+        if self.all || !self.comms.is_empty() {
+            present.extend(every_pid());
+        }
+        present.remove(&std::process::id());
+        self.seen.retain(|pid, _| present.contains(pid));
+
+        let mut found = std::mem::take(&mut self.pids);
+        self.seen.extend(found.iter().map(|&pid| (pid, Seen::Settled)));
+        for pid in present {
+            let first_sight = Seen::Unmatched { since_scan: self.scans };
+            let Seen::Unmatched { since_scan } = *self.seen.entry(pid).or_insert(first_sight)
+            else {
+                continue;
+            };
+            let selected = self.all || members.contains(&pid);
+            if !selected && !worth_a_look(pid, since_scan, self.scans) {
+                continue;
+            }
+            let Some(comm) = user_process_name(pid) else { continue };
+            if selected || self.name_matches(pid, &comm) {
+                self.seen.insert(pid, Seen::Settled);
+                found.push(pid);
+            }
+        }
+        found.sort_unstable();
+        found.dedup();
+        found
+    }
+
+    /// Call when a process has ended, so that the next one with its pid is found.
+    pub fn forget(&mut self, pid: u32) {
+        self.seen.remove(&pid);
+    }
+
+    fn name_matches(&self, pid: u32, comm: &str) -> bool {
+        let file_matches = || {
+            let exe = fs::read_link(format!("/proc/{pid}/exe"));
+            exe.is_ok_and(|exe| exe.file_name().is_some_and(|name| self.comms.is_match(name)))
+        };
+        self.comms.is_match(comm) || (comm.len() >= COMM_LENGTH && file_matches())
+    }
+}
+
+/// Whether to read again a fact that a process may change. Old processes take turns.
+pub(super) fn worth_a_look(pid: u32, first_scan: u64, scan: u64) -> bool {
+    scan - first_scan < YOUNG_SCANS || (scan + u64::from(pid)).is_multiple_of(RECHECK_SCANS)
+}
+
+/// None for a kernel thread or a process that has ended.
+pub(super) fn user_process_name(pid: u32) -> Option<String> {
+    let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
+    // A main thread that exits before the others is a zombie too.
+    let ended = matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1;
+    (!ended && stat.flags & StatFlags::PF_KTHREAD.bits() == 0).then_some(stat.comm)
+}
+
+fn every_pid() -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// A cgroup may vanish at any moment, and come back when its service restarts.
+fn add_members(cgroup: &Path, members: &mut HashSet<u32>) {
+    let procs = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+    // A process outside our pid namespace is listed as 0.
+    members
+        .extend(procs.lines().filter_map(|line| line.parse().ok()).filter(|&pid: &u32| pid != 0));
+    for entry in fs::read_dir(cgroup).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            add_members(&entry.path(), members);
+        }
+    }
+}
+
+fn cgroup_dir(path: &Path) -> Result<PathBuf> {
+    if path.join("cgroup.procs").exists() {
+        return Ok(path.to_owned());
+    }
+    let mounts = procfs::process::Process::myself()?.mountinfo()?;
+    let root = mounts.into_iter().find(|mount| mount.fs_type == "cgroup2");
+    let root = root.context("cgroup v2 is not mounted")?.mount_point;
+    let dir = root.join(path.strip_prefix("/").unwrap_or(path));
+    ensure!(
+        dir.join("cgroup.procs").exists(),
+        "{} is not a cgroup, neither as a directory nor under {}",
+        path.display(),
+        root.display()
+    );
+    Ok(dir)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader};
+    use std::process::{Child, Command, Stdio};
+
+    use super::*;
+
+    /// A shell that has taken this name, and ends when its stdin closes.
+    fn named(name: &str) -> Child {
+        let mut child = Command::new("sh")
+            .args(["-c", "printf %s \"$0\" > /proc/$$/comm; echo; read _", name])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+        child
+    }
+
+    #[test]
+    fn a_glob_yields_each_match_once_as_it_starts() {
+        let prefix = format!("n{}", std::process::id());
+        let comm = vec![Glob::new(&format!("{prefix}-*")).unwrap()];
+        let mut discovery = Discovery::new(&Selector { comm, ..Selector::default() }).unwrap();
+        let mut first = named(&format!("{prefix}-a) Z"));
+        let mut other = named(&format!("x{prefix}-a"));
+        assert_eq!(discovery.scan(), [first.id()]);
+        let mut second = named(&format!("{prefix}-b"));
+        assert_eq!(discovery.scan(), [second.id()]);
+        discovery.forget(first.id());
+        assert_eq!(discovery.scan(), [first.id()]);
+        for child in [&mut first, &mut second, &mut other] {
+            child.wait().unwrap();
+        }
+        assert!(discovery.scan().is_empty());
+        assert!(!discovery.seen.contains_key(&first.id()));
+    }
+
+    #[test]
+    fn a_cgroup_includes_those_below_it() {
+        let (mut outer, mut inner) = (named("outer"), named("inner"));
+        let tree = tempfile::tempdir().unwrap();
+        fs::create_dir(tree.path().join("below")).unwrap();
+        fs::write(tree.path().join("cgroup.procs"), format!("0\n{}\n", outer.id())).unwrap();
+        fs::write(tree.path().join("below/cgroup.procs"), format!("{}\n", inner.id())).unwrap();
+        let selector = Selector { cgroup: vec![tree.path().into()], ..Selector::default() };
+        let found: HashSet<u32> = Discovery::new(&selector).unwrap().scan().into_iter().collect();
+        assert_eq!(found, HashSet::from([outer.id(), inner.id()]));
+        outer.wait().unwrap();
+        inner.wait().unwrap();
+    }
+
+    #[test]
+    fn a_pid_is_not_followed_to_its_next_owner() {
+        let mut child = named("once");
+        let selector = Selector { pid: vec![child.id()], ..Selector::default() };
+        let mut discovery = Discovery::new(&selector).unwrap();
+        assert_eq!(discovery.scan(), [child.id()]);
+        discovery.forget(child.id());
+        assert!(discovery.scan().is_empty());
+        child.wait().unwrap();
+    }
+}
