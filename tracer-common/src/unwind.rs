@@ -56,7 +56,7 @@ impl Rule {
         self.0 & 7 == kind as u32
     }
 
-    const fn offset(self) -> u64 {
+    pub const fn offset(self) -> u64 {
         (self.0 >> OFFSET_SHIFT) as u64 * WORD
     }
 

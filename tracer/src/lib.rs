@@ -5,4 +5,6 @@
 pub mod daemon;
 pub mod fleet;
 pub mod model;
+
+pub mod elf;
 pub mod render;

@@ -148,7 +148,9 @@ fn notices(sides: Pair<Option<&Process>>) -> Vec<String> {
             ];
         }
         (_, None) => {
-            return vec!["Only the baseline has this process: all of it counts as released.".into()];
+            return vec![
+                "Only the baseline has this process: all of it counts as released.".into(),
+            ];
         }
     };
     let mut notices = Vec::new();

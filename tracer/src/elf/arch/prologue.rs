@@ -1,0 +1,106 @@
+//! Finds the cheapest place to see a function's arguments.
+//!
+//! The kernel emulates a few instructions and single-steps the rest, at about ten times the cost.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use iced_x86::{FlowControl, Register as Machine};
+use tracer_common::probe::{ARGUMENT_REGISTERS, Register};
+
+use super::Point;
+use super::code::{
+    Code, Effects, direct_target, is_emulated, is_jump, register_copy, stack_growth,
+};
+
+const MAX_PROLOGUE: usize = 32;
+
+/// The registers that may hold an argument at a probe. `rbp` may not: unwinding starts from it.
+const REGISTERS: [(Register, Machine); 14] = [
+    (Register::Rdi, Machine::RDI),
+    (Register::Rsi, Machine::RSI),
+    (Register::Rdx, Machine::RDX),
+    (Register::Rcx, Machine::RCX),
+    (Register::R8, Machine::R8),
+    (Register::R9, Machine::R9),
+    (Register::Rax, Machine::RAX),
+    (Register::Rbx, Machine::RBX),
+    (Register::R10, Machine::R10),
+    (Register::R11, Machine::R11),
+    (Register::R12, Machine::R12),
+    (Register::R13, Machine::R13),
+    (Register::R14, Machine::R14),
+    (Register::R15, Machine::R15),
+];
+
+/// The first emulated instruction that each call passes once with its `arguments` still in
+/// registers, or else the entry. A return probe needs `keep_stack`: it takes the return address
+/// from the top of the stack.
+pub fn entry_point(
+    code: &Code,
+    function: Range<u64>,
+    arguments: &[usize],
+    keep_stack: bool,
+) -> Result<Point> {
+    ensure!(arguments.len() <= 4, "a probe can read at most four arguments");
+    let arguments: Option<Vec<Register>> =
+        arguments.iter().map(|&index| ARGUMENT_REGISTERS.get(index).copied()).collect();
+    let arguments = arguments.context("only the first six arguments are passed in registers")?;
+    let first = code.at(function.start).context("its code cannot be decoded")?;
+    let later = emulated_point(code, &function, &arguments, keep_stack)
+        .filter(|point| is_passed_once(code, &function, point.address));
+    let stepped = !is_emulated(&first);
+    Ok(later.unwrap_or(Point { address: function.start, arguments, pushed: 0, stepped }))
+}
+
+fn emulated_point(
+    code: &Code,
+    function: &Range<u64>,
+    arguments: &[Register],
+    keep_stack: bool,
+) -> Option<Point> {
+    // For each register, the one whose value at entry it holds now.
+    let mut holds = REGISTERS.map(|(register, _)| Some(register));
+    let place = |machine| REGISTERS.iter().position(|it| it.1 == machine);
+    let mut pushed = 0;
+    for instruction in code.within(function.clone()).take(MAX_PROLOGUE) {
+        if is_emulated(&instruction) {
+            let holder =
+                |&argument| Some(REGISTERS[holds.iter().position(|&it| it == Some(argument))?].0);
+            return Some(Point {
+                address: instruction.ip(),
+                arguments: arguments.iter().map(holder).collect::<Option<_>>()?,
+                pushed: u16::try_from(pushed).ok()?,
+                stepped: false,
+            });
+        }
+        let effects = Effects::of(&instruction);
+        pushed += stack_growth(&instruction, &effects)?;
+        // After a store, a released block may already belong to another thread.
+        if instruction.flow_control() != FlowControl::Next
+            || effects.writes(Machine::RBP)
+            || effects.stores_outside_stack
+            || (keep_stack && pushed != 0)
+        {
+            return None;
+        }
+        let copied = register_copy(&instruction).and_then(|(_, from)| holds[place(from)?]);
+        for (held, (_, machine)) in holds.iter_mut().zip(REGISTERS) {
+            if effects.writes(machine) {
+                *held = copied;
+            }
+        }
+    }
+    None
+}
+
+/// No jump leads back between the entry and `address`, and the whole function could be checked.
+fn is_passed_once(code: &Code, function: &Range<u64>, address: u64) -> bool {
+    let mut reached = function.start;
+    let loops = code.within(function.clone()).any(|instruction| {
+        reached = instruction.next_ip();
+        let target = direct_target(&instruction).filter(|_| is_jump(&instruction));
+        target.is_some_and(|it| function.start < it && it <= address)
+    });
+    !loops && reached >= function.end
+}

@@ -1,0 +1,22 @@
+//! What can be learnt from an ELF file: symbols, probe points, unwind rows and the names of frames.
+//!
+//! The files belong to other users and may change under us, so they are read in bounded pieces and
+//! never mapped.
+
+mod arch;
+mod cfi;
+mod file;
+mod names;
+mod probe;
+mod rules;
+mod survey;
+mod symbols;
+mod unwind;
+
+pub use file::{ElfFile, Segment};
+pub use names::{PerfMap, Symbolizer};
+pub use probe::{Hook, Probe};
+pub use rules::Rules;
+pub use survey::{Role, Survey, survey};
+pub use symbols::Symbol;
+pub use unwind::unwind_rows;

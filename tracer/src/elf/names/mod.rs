@@ -1,0 +1,11 @@
+//! Names for the frames of a stack.
+
+mod debug_files;
+mod demangle;
+mod extract;
+mod perf_map;
+mod symbolizer;
+
+pub(super) use demangle::demangle_bare;
+pub use perf_map::PerfMap;
+pub use symbolizer::Symbolizer;

@@ -1,0 +1,60 @@
+//! The names that a JIT compiler writes to `/tmp/perf-PID.map`.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use rangemap::RangeMap;
+
+use crate::model::site::Frame;
+
+const MAX_FILE_BYTES: u64 = 64 << 20;
+const MAX_NAME_BYTES: usize = 1024;
+
+#[derive(Debug, Default)]
+pub struct PerfMap {
+    /// The start of each function and its name. A later line covers code that was replaced.
+    functions: RangeMap<u64, (u64, Box<str>)>,
+}
+
+impl PerfMap {
+    /// Lines that make no sense are skipped: the process may be writing the last one.
+    pub fn read(file: File) -> Result<Self> {
+        let metadata = file.metadata()?;
+        ensure!(metadata.is_file(), "the perf map is not a regular file");
+        ensure!(
+            metadata.len() <= MAX_FILE_BYTES,
+            "the perf map is over {} MB",
+            MAX_FILE_BYTES >> 20
+        );
+        let mut functions = RangeMap::new();
+        for line in BufReader::new(file.take(metadata.len())).split(b'\n') {
+            if let Some((range, name)) = parse(&String::from_utf8_lossy(&line?)) {
+                functions.insert(range.clone(), (range.start, name.into()));
+            }
+        }
+        Ok(Self { functions })
+    }
+
+    /// The frame of a return address in generated code.
+    pub fn frame(&self, address: u64) -> Frame {
+        let function = self.functions.get(&address.saturating_sub(1));
+        Frame {
+            function: function.map(|it| it.1.to_string()),
+            function_offset: function.map(|it| address - it.0),
+            module: "[anonymous]".to_owned(),
+            offset: address,
+            ..Frame::default()
+        }
+    }
+}
+
+fn parse(line: &str) -> Option<(Range<u64>, &str)> {
+    let number = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).ok();
+    let (start, rest) = line.trim_start_matches('\u{feff}').trim().split_once(' ')?;
+    let (size, name) = rest.trim_start().split_once(' ')?;
+    let range = number(start)?..number(start)?.checked_add(number(size)?)?;
+    let name = name.trim_start();
+    (!range.is_empty()).then(|| (range, &name[..name.floor_char_boundary(MAX_NAME_BYTES)]))
+}
