@@ -1,0 +1,33 @@
+# Untested. Build the image yourself from the static binary; see docs/daemon.md.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: nmt-trace
+spec:
+  selector:
+    matchLabels: { app: nmt-trace }
+  template:
+    metadata:
+      labels: { app: nmt-trace }
+    spec:
+      hostPID: true
+      nodeSelector: { kubernetes.io/os: linux, kubernetes.io/arch: amd64 }
+      automountServiceAccountToken: false
+      containers:
+        - name: nmt-trace
+          image: nmt-trace:0.1.0
+          command: [/nmt-trace, daemon, --all, --listen, "0.0.0.0:9477"]
+          securityContext: { privileged: true }
+          ports:
+            - { name: metrics, containerPort: 9477 }
+          livenessProbe:
+            httpGet: { path: /healthz, port: metrics }
+            initialDelaySeconds: 30
+          resources:
+            requests: { cpu: 20m, memory: 200Mi }
+            limits: { memory: 1Gi }
+          volumeMounts:
+            - { name: state, mountPath: /var/lib/nmt-trace }
+      volumes:
+        - name: state
+          hostPath: { path: /var/lib/nmt-trace, type: DirectoryOrCreate }
