@@ -1,1 +1,43 @@
-fn main() {}
+//! The project's chores: `cargo xtask --help`.
+
+mod build;
+mod setup;
+mod shell;
+mod test;
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about = "Build, test and measure nmt-trace")]
+enum Task {
+    /// Build nmt-trace and run it, under sudo if you are not root
+    #[command(disable_help_flag = true)]
+    Run {
+        /// Arguments for nmt-trace
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Install what is missing, then run every test, those on the real kernel too
+    Test(test::Args),
+    /// Only install what the tests need
+    Setup,
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Run { .. } => run(),
+        Task::Test(args) => test::run(&args),
+        Task::Setup => setup::for_tests(),
+    }
+}
+
+fn run() -> Result<()> {
+    let tracer = build::release(&[])?.program("nmt-trace")?;
+    // Clap drops a leading `--`, which is what tells nmt-trace to launch a command.
+    let arguments = std::env::args_os().skip(2);
+    Err(shell::as_root(tracer, &[]).args(arguments).exec()).context("cannot start nmt-trace")
+}

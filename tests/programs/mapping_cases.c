@@ -1,0 +1,107 @@
+/* The mmap side of the accounting suite: argv[1] names the case, and two builds of mapper.c follow. */
+#include "subject.h"
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/shm.h>
+
+#define WRITABLE (PROT_READ | PROT_WRITE)
+
+static void *(*map_raw[2])(void *, size_t), *(*staircase[2])(void *, size_t);
+
+static char *map(void *address, size_t size, int access) {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | (address ? MAP_FIXED : 0);
+    char *mapping = mmap(address, size, access, flags, -1, 0);
+    CHECK(mapping != MAP_FAILED);
+    return mapping;
+}
+
+static void pages(void) {
+    char *base = map(NULL, 200 * PAGE, PROT_NONE);
+    checkpoint("reserved");
+    map(base + 50 * PAGE, 100 * PAGE, WRITABLE);
+    checkpoint("committed");
+    /* The kernel rounds a length up to whole pages. */
+    CHECK(!munmap(base + 70 * PAGE, 9 * PAGE + 1));
+    checkpoint("holed");
+    CHECK(!mprotect(base + 140 * PAGE, 30 * PAGE, PROT_NONE));
+    checkpoint("protected");
+    CHECK(!munmap(base, 200 * PAGE));
+}
+
+static void remap(void) {
+    char *small = map_raw[0](NULL, MIB);
+    char *large = mremap(small, MIB, 64 * MIB, MREMAP_MAYMOVE);
+    CHECK(large != MAP_FAILED && large != small);
+    CHECK(mremap(large, 64 * MIB, 4 * MIB, 0) == large);
+    int segment = shmget(IPC_PRIVATE, 3 * MIB, 0600);
+    void *shared = shmat(segment, NULL, 0);
+    CHECK(!shmctl(segment, IPC_RMID, NULL) && shared != (void *)-1);
+    checkpoint("attached");
+    CHECK(!shmdt(shared));
+}
+
+static void neighbours(void) {
+    /* A huge page could straddle the border. */
+    CHECK(!prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0));
+    char *base = map(NULL, 130 * MIB, PROT_NONE) + MIB;
+    CHECK(!munmap(base, 128 * MIB));
+    map_raw[0](base, 64 * MIB);
+    map_raw[1](base + 64 * MIB, 64 * MIB);
+    memset(keep(base), 1, 64 * MIB);
+    checkpoint("%lx-%lx", (long)base, (long)(base + 128 * MIB));
+}
+
+static void staircases(void) {
+    staircase[0]("by mprotect", 100 * MIB);
+    staircase[1](NULL, 100 * MIB);
+}
+
+static void *idle(void *unused) {
+    for (;;) pause();
+    return unused;
+}
+
+static void built_in(void) {
+    int file = fileno(tmpfile());
+    CHECK(!ftruncate(file, 5 * MIB));
+    CHECK(mmap(NULL, 5 * MIB, PROT_READ, MAP_PRIVATE, file, 0) != MAP_FAILED);
+    CHECK(mmap(NULL, 7 * MIB, WRITABLE, MAP_SHARED | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
+    pthread_t thread;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, 11 * MIB);
+    CHECK(!pthread_create(&thread, &attributes, idle, NULL));
+    /* Growing the main stack makes no syscall. */
+    memset(keep(__builtin_alloca(2 * MIB)), 1, 2 * MIB);
+}
+
+static void storm(void) {
+    char *before = map(NULL, 3 * MIB, WRITABLE);
+    checkpoint("mapped");
+    for (int i = 0; i < 400000; i++) CHECK(!munmap(map(NULL, PAGE, WRITABLE), PAGE));
+    char *unseen = map(NULL, 8 * MIB, WRITABLE);
+    CHECK(!munmap(before, 3 * MIB));
+    checkpoint("stormed");
+    CHECK(!munmap(unseen, 8 * MIB));
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc == 4);
+    for (int i = 0; i < 2; i++) {
+        void *library = dlopen(argv[2 + i], RTLD_NOW);
+        CHECK(library);
+        map_raw[i] = dlsym(library, "map_raw");
+        staircase[i] = dlsym(library, "staircase");
+    }
+    checkpoint("ready");
+    CASE(pages);
+    CASE(remap);
+    CASE(neighbours);
+    CASE(staircases);
+    CASE(built_in);
+    CASE(storm);
+    checkpoint("done");
+}
