@@ -11,6 +11,8 @@ mod probe;
 mod rules;
 mod survey;
 mod symbols;
+#[cfg(test)]
+mod tests;
 mod unwind;
 
 pub use file::{ElfFile, Segment};

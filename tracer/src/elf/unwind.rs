@@ -15,7 +15,7 @@ const MAX_ROWS: usize = 4 << 20;
 /// Less than this between two functions is padding.
 const MIN_GAP: u64 = 32;
 /// How much code without unwind data is worth a look for musl, and how much is too much to decode.
-const INFERRED_BYTES: Range<u64> = 4 << 10..4 << 20;
+const INFERRED_BYTES: Range<u64> = 4 << 10..2 << 20;
 
 /// Sorted by offset, with no two equal rules in a row.
 pub fn unwind_rows(elf: &ElfFile) -> Result<Vec<Row>> {

@@ -1,6 +1,7 @@
 //! Works out unwind rules from the instructions, for compiled code that has no unwind data.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use anyhow::Result;
@@ -91,7 +92,7 @@ impl Frame {
     }
 }
 
-/// The rule at each address in `ranges` where it changes. `starts` are known functions.
+/// The rule at each address in the sorted `ranges` where it changes. `starts` are known functions.
 pub fn infer_rules(
     elf: &ElfFile,
     ranges: &[Range<u64>],
@@ -101,68 +102,83 @@ pub fn infer_rules(
         let offset = elf.offset_of(range.start).unwrap_or(u64::MAX);
         Ok((range.start, elf.read(offset, range.end - range.start)?))
     };
-    let pieces: Vec<(u64, Vec<u8>)> = ranges.iter().map(read).collect::<Result<_>>()?;
-    let mut pass = Pass { starts: starts.into_iter().collect(), ..Pass::default() };
-    // The first pass learns of the functions, and the blocks, that only later code leads to.
-    for _ in 0..2 {
-        pass.rules.clear();
-        pass.earlier_jumps = std::mem::take(&mut pass.jumps);
-        pieces.iter().for_each(|(address, bytes)| pass.run(*address, bytes));
+    let text = Text(ranges.iter().map(read).collect::<Result<_>>()?);
+    let mut starts: BTreeSet<u64> = starts.into_iter().collect();
+    starts.extend(text.instructions().filter_map(|it| match it.mnemonic() {
+        Mnemonic::Call => direct_target(&it),
+        Mnemonic::Lea => it.is_ip_rel_memory_operand().then(|| it.ip_rel_memory_address()),
+        _ => None,
+    }));
+
+    let mut flow = Flow { text: &text, rules: BTreeMap::new(), switches: BTreeMap::new() };
+    flow.spread(starts.iter().map(|&it| (it, Frame::AT_ENTRY)).collect());
+    // What is left are the cases of a `switch`, and functions known only to tables of pointers.
+    for address in text.instructions().filter(|it| it.mnemonic() != Mnemonic::Nop).map(|it| it.ip())
+    {
+        if !flow.rules.contains_key(&address) {
+            let function = starts.range(..address).next_back().copied().unwrap_or(0);
+            let switch = flow.switches.range(function..address).next_back();
+            flow.spread([(address, switch.map_or(Frame::AT_ENTRY, |it| *it.1))].into());
+        }
     }
-    Ok(pass.rules)
+    let mut rules = flow.rules;
+    for (start, bytes) in &text.0 {
+        // A handler returns to the first byte of this, and rules are looked up one byte earlier.
+        for at in memchr::memmem::find_iter(bytes, SIGNAL_RETURN).filter(|&at| at > 0) {
+            rules.insert(start + at as u64 - 1, Rule::plain(Kind::Signal));
+        }
+    }
+    let mut rules: Vec<(u64, Rule)> = rules.into_iter().collect();
+    let piece = |address| text.0.partition_point(|it| it.0 <= address);
+    rules.dedup_by(|next, kept| next.1 == kept.1 && piece(next.0) == piece(kept.0));
+    Ok(rules)
 }
 
-#[derive(Default)]
-struct Pass {
-    starts: HashSet<u64>,
-    /// The frame that arrives at each target of a jump.
-    jumps: HashMap<u64, Frame>,
-    earlier_jumps: HashMap<u64, Frame>,
-    rules: Vec<(u64, Rule)>,
+/// Pieces of code and their addresses.
+struct Text(Vec<(u64, Vec<u8>)>);
+
+impl Text {
+    fn instructions(&self) -> impl Iterator<Item = Instruction> {
+        self.0
+            .iter()
+            .flat_map(|(start, bytes)| Decoder::with_ip(64, bytes, *start, DecoderOptions::NONE))
+    }
+
+    fn at(&self, address: u64) -> Option<Instruction> {
+        let (start, bytes) = self.0[..self.0.partition_point(|it| it.0 <= address)].last()?;
+        let bytes = bytes.get((address - start) as usize..).filter(|it| !it.is_empty())?;
+        Some(Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).decode())
+    }
 }
 
-impl Pass {
-    fn run(&mut self, start: u64, bytes: &[u8]) {
-        let mut flowing: Option<Frame> = None;
-        let mut after_call = false;
-        // The frame at the function's latest `switch`, for the cases that no jump names.
-        let mut switch = None;
-        let mut last = None;
-        for instruction in Decoder::with_ip(64, bytes, start, DecoderOptions::NONE) {
-            let address = instruction.ip();
-            if bytes[(address - start) as usize..].starts_with(SIGNAL_RETURN) && address > start {
-                // The handler returns to its first byte, and rules are looked up one byte earlier.
-                self.rules.pop_if(|it| it.0 == address - 1);
-                self.rules.push((address - 1, Rule::plain(Kind::Signal)));
-                (flowing, last) = (None, None);
-                continue;
-            }
-            let jumped = self.jumps.get(&address).or(self.earlier_jumps.get(&address)).copied();
-            let frame = if self.starts.contains(&address) {
-                switch = None;
-                Frame::AT_ENTRY
-            } else if instruction.mnemonic() == Mnemonic::Nop && jumped.is_none() {
-                continue;
-            } else {
-                // A call may never return.
-                let known = if after_call {
-                    self.jumps.get(&address).copied().or(flowing)
-                } else {
-                    flowing
-                };
-                known.or(jumped).or(switch).unwrap_or(Frame::AT_ENTRY)
-            };
-            if last.replace(frame.rule()) != Some(frame.rule()) {
-                self.rules.push((address, frame.rule()));
-            }
+struct Flow<'a> {
+    text: &'a Text,
+    /// The rule before each instruction that has been reached.
+    rules: BTreeMap<u64, Rule>,
+    /// The frame at each jump through a table.
+    switches: BTreeMap<u64, Frame>,
+}
+
+impl Flow<'_> {
+    /// The first frame to reach an instruction is kept, so the surest ways go first.
+    fn spread(&mut self, mut pending: VecDeque<(u64, Frame)>) {
+        while let Some((address, frame)) = pending.pop_front() {
+            let Entry::Vacant(slot) = self.rules.entry(address) else { continue };
+            let Some(instruction) = self.text.at(address) else { continue };
+            slot.insert(frame.rule());
             match direct_target(&instruction) {
-                Some(target) if is_call(&instruction) => _ = self.starts.insert(target),
-                Some(target) => _ = self.jumps.entry(target).or_insert(frame),
-                None if is_jump(&instruction) && frame.sp != Some(8) => switch = Some(frame),
+                _ if !is_jump(&instruction) => {}
+                Some(target) => pending.push_front((target, frame)),
+                None if frame.sp != Some(8) => _ = self.switches.insert(address, frame),
                 None => {}
             }
-            after_call = is_call(&instruction);
-            flowing = falls_through(&instruction).then(|| frame.after(&instruction));
+            let next = (instruction.next_ip(), frame.after(&instruction));
+            if is_call(&instruction) {
+                // It may never return.
+                pending.push_back(next);
+            } else if falls_through(&instruction) {
+                pending.push_front(next);
+            }
         }
     }
 }

@@ -9,6 +9,8 @@ const MAX_BYTES: usize = 2048;
 
 /// With the parameters of a C++ function. Any other symbol stays as it is.
 pub fn demangle(symbol: &str) -> String {
+    // glibc's debug information has the aliases by which it calls itself.
+    let symbol = symbol.strip_prefix("__GI_").unwrap_or(symbol);
     with_options(symbol, DemangleOptions::new().no_return_type())
         .unwrap_or_else(|| symbol[..symbol.floor_char_boundary(MAX_BYTES)].to_owned())
 }
@@ -41,5 +43,28 @@ impl Write for Bounded {
             self.0.push('…');
         }
         Err(fmt::Error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_cpp_and_both_rust_manglings() {
+        assert_eq!(demangle("_ZN5cache5Table4growEm"), "cache::Table::grow(unsigned long)");
+        assert_eq!(demangle_bare("_ZN5cache5Table4growEm").unwrap(), "cache::Table::grow");
+        assert_eq!(demangle("_ZN5cache4grow17h0123456789abcdefE"), "cache::grow");
+        assert_eq!(demangle("_RNvCs1234_5cache4grow"), "cache::grow");
+        assert_eq!(demangle("_Zombie"), "_Zombie");
+        assert_eq!(demangle_bare("i"), None);
+    }
+
+    #[test]
+    fn cuts_a_name_that_doubles_at_each_back_reference() {
+        let doubling: String = (0..10).map(|it| format!("S_IS{it}_S{it}_E")).collect();
+        let name = demangle(&format!("_Z1f4pairIiiE{doubling}"));
+        assert!(name.starts_with("f(pair<int, int>, ") && name.ends_with('…'), "{name}");
+        assert!(name.len() <= MAX_BYTES + '…'.len_utf8());
     }
 }

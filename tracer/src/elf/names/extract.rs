@@ -97,11 +97,14 @@ fn copy(elf: &ElfFile, wanted: &[&str], link: Option<&[u8]>) -> Result<File> {
         sections.push(entry);
     }
     // The names are ours too: the file's own may have changed since they were checked.
-    let table = sections.get_mut(usize::from(header.e_shstrndx.get(Le))).context("no sections")?;
+    let mut table = *sections.first().context("no sections")?;
     table.sh_type.set(Le, elf::SHT_STRTAB);
     table.sh_offset.set(Le, align(&mut file)?);
     table.sh_size.set(Le, names.len() as u64);
     file.write_all(&names)?;
+    header.e_shstrndx.set(Le, sections.len().try_into()?);
+    sections.push(table);
+    header.e_shnum.set(Le, sections.len().try_into()?);
     header.e_shoff.set(Le, align(&mut file)?);
     header.e_phnum.set(Le, 0);
     header.e_phoff.set(Le, 0);

@@ -30,10 +30,7 @@ pub fn probe(
     }
     let mut addresses = HashSet::new();
     let traced: Vec<&(Symbol, Signature)> = (functions.interface.iter())
-        .filter(|(symbol, _)| match catalog::family_of_prefix(&symbol.name) {
-            Some(family) => families.contains(&family),
-            None => !families.is_empty(),
-        })
+        .filter(|(symbol, _)| catalog::belongs_to(&symbol.name, &families))
         .filter(|(symbol, _)| addresses.insert(symbol.address))
         .collect();
     let allocator = Allocator { code, families: &families, traced: &traced };

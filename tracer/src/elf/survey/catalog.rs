@@ -1,5 +1,7 @@
 //! The functions of allocators and runtimes, by name.
 
+use std::collections::BTreeSet;
+
 use tracer_common::probe::Call;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -173,12 +175,19 @@ const PREFIXES: [(&str, Family); 4] = [
     ("mi_", Family::Mimalloc),
 ];
 
-pub fn unprefixed(name: &str) -> &str {
+fn unprefixed(name: &str) -> &str {
     PREFIXES.iter().find_map(|(prefix, _)| name.strip_prefix(prefix)).unwrap_or(name)
 }
 
-pub fn family_of_prefix(name: &str) -> Option<Family> {
-    PREFIXES.iter().find(|(prefix, _)| name.starts_with(prefix)).map(|it| it.1)
+/// Whether a function with a [`Signature`] has a name from C or C++, without an allocator's prefix.
+pub fn is_standard(name: &str) -> bool {
+    unprefixed(name) == name
+}
+
+/// Whether a function with a [`Signature`] is part of one of the allocators in its file.
+pub fn belongs_to(name: &str, families: &BTreeSet<Family>) -> bool {
+    let prefixed = PREFIXES.iter().find(|(prefix, _)| name.starts_with(prefix));
+    prefixed.map_or(!families.is_empty(), |(_, family)| families.contains(family))
 }
 
 /// Lower for functions that programs call more often.

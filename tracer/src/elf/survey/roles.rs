@@ -50,7 +50,8 @@ pub fn assign(
         of_class(Class::Fixed(Role::Runtime)).for_each(|range| set(range, Role::Runtime));
     }
     if built_in == Role::Owner {
-        of_class(Class::Interface).for_each(|range| set(range, Role::Runtime));
+        let standard = functions.interface.iter().filter(|it| catalog::is_standard(&it.0.name));
+        standard.for_each(|it| set(&it.0.addresses(), Role::Runtime));
     }
     if built_in != Role::Allocator {
         let mut categorised: Vec<_> = functions.categorised.iter().collect();
@@ -73,6 +74,9 @@ fn allocator_code(code: &Code, functions: &Functions) -> Vec<Range<u64>> {
     let named =
         |target: &Target| target.address.is_none_or(|it| functions.classes_at(it).count() > 0);
     for (symbol, _) in &functions.interface {
+        if !catalog::belongs_to(&symbol.name, &functions.families) {
+            continue;
+        }
         ranges.push(symbol.addresses());
         if functions.families.iter().any(|it| it.is_libc()) {
             for range in Sweep::of(code, symbol.addresses(), &named).addresses() {

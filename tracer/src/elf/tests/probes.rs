@@ -1,0 +1,169 @@
+use tracer_common::probe::Register::{Rbx, Rdi, Rdx, Rsi};
+use tracer_common::probe::{Call, Cookie, Register};
+
+use super::{SPACING, TEXT, build, open_loaded};
+use crate::elf::{Hook, Role, Rules, Survey, survey};
+
+/// `push %rbx; pop %rbx; ret`
+const PLAIN: &str = "53 5b c3";
+const FAMILY: (&str, &str) = ("gnu_get_libc_version", "c3");
+
+fn survey_of(functions: &[(&str, &str)]) -> Survey {
+    survey(&build(functions), "subject", &Rules::default())
+}
+
+/// Each probe's distance from the first function.
+fn hooks(survey: &Survey) -> Vec<(u64, Hook)> {
+    survey.probes.iter().map(|it| (it.file_offset - TEXT, it.hook)).collect()
+}
+
+fn assert_entry(code: &str, offset: u64, cookie: Cookie) {
+    let elf = build(&[("subject", code)]);
+    let probe = elf.entry_probe(&elf.symbols(|_| true).unwrap()[0], 0, &[0, 1]).unwrap();
+    assert_eq!((probe.file_offset - TEXT, probe.cookie), (offset, cookie), "{code}");
+}
+
+fn reading(registers: [Register; 2]) -> Cookie {
+    Cookie::new(0, &registers)
+}
+
+#[test]
+fn probes_the_first_emulated_instruction() {
+    // endbr64; push %r12
+    assert_entry("f3 0f 1e fa 41 54 c3", 4, reading([Rdi, Rsi]));
+    // test %rdi,%rdi; je
+    assert_entry("48 85 ff 74 00 c3", 3, reading([Rdi, Rsi]));
+    // mov %rsi,%rdx; mov %rdi,%rsi; xor %edi,%edi; jmp
+    assert_entry("48 89 f2 48 89 fe 31 ff eb 00 c3", 8, reading([Rsi, Rdx]));
+    // sub $24,%rsp; mov %rdi,%rbx; inc %rdi; call
+    assert_entry(
+        "48 83 ec 18 48 89 fb 48 ff c7 e8 00 00 00 00 c3",
+        10,
+        reading([Rbx, Rsi]).with_pushed(24),
+    );
+}
+
+#[test]
+fn falls_back_to_the_entry() {
+    for code in [
+        // add $7,%edi: the argument is gone
+        "83 c7 07 74 00 c3",
+        // mov %edi,%eax; xor %edi,%edi: only half of it is left
+        "89 f8 31 ff 74 00 c3",
+        // mov %rdi,%rbp: the caller's frame pointer is gone
+        "48 89 fd 74 00 c3",
+        // endbr64; loop: dec %ecx; jne loop
+        "f3 0f 1e fa ff c9 75 fc c3",
+        // mov %rdi,(%rax): the block may be published
+        "48 89 38 74 00 c3",
+        // and $-32,%rsp
+        "48 83 e4 e0 74 00 c3",
+        // The kernel refuses a branch with an operand-size prefix.
+        "85 ff 66 74 00 c3",
+        // jrcxz is a branch that is not emulated.
+        "e3 01 53 c3",
+    ] {
+        assert_entry(code, 0, reading([Rdi, Rsi]).with_stepped());
+    }
+}
+
+#[test]
+fn a_return_probe_stays_where_the_return_address_is_on_top() {
+    // sub $8,%rsp; je
+    let code = "48 83 ec 08 74 00 c3";
+    let survey = survey_of(&[("malloc", code), ("free cfree", code), FAMILY]);
+    assert_eq!(hooks(&survey), [(0, Hook::EntryAndReturn), (SPACING + 4, Hook::Entry)]);
+}
+
+#[test]
+fn operator_new_gets_exits_through_tail_calls_and_no_return_probe() {
+    // test; je +1; ret; jmp to the next function
+    let survey = survey_of(&[("_Znwm", "85 ff 74 01 c3 eb 39"), ("", "31 c0 c3"), FAMILY]);
+    assert_eq!(
+        hooks(&survey),
+        [(2, Hook::EntryWithExits), (4, Hook::Exit), (SPACING + 2, Hook::Exit)]
+    );
+    assert!(survey.probes[1..].iter().all(|it| it.cookie.at_ret() && it.cookie.is(Call::Malloc)));
+}
+
+#[test]
+fn an_exit_moves_to_a_jump_after_which_the_result_is_final() {
+    // push %rbx; mov %rdi,%rax; jmp +1; int3; pop %rbx; ret
+    let survey = survey_of(&[("_Znwm", "53 48 89 f8 eb 01 cc 5b c3"), FAMILY]);
+    assert_eq!(hooks(&survey), [(0, Hook::EntryWithExits), (4, Hook::Exit)]);
+    assert_eq!((survey.probes[1].cookie.pushed(), survey.probes[1].cookie.stepped()), (8, false));
+    // The same with pop %rax.
+    let survey = survey_of(&[("_Znwm", "53 48 89 f8 eb 01 cc 58 c3"), FAMILY]);
+    assert_eq!(hooks(&survey), [(0, Hook::EntryWithExits), (8, Hook::Exit)]);
+}
+
+#[test]
+fn a_function_with_an_unseen_exit_is_refused() {
+    // test; je +1; ret; jmp *%rsi
+    let survey = survey_of(&[("_Znwm", "85 ff 74 01 c3 ff e6"), FAMILY]);
+    assert_eq!(survey.probes, []);
+    assert!(
+        survey.notices[0].contains("_Znwm is not traced: it ends by jumping through a pointer")
+    );
+}
+
+#[test]
+fn wrappers_and_placement_new_get_no_probe() {
+    let survey = survey_of(&[
+        ("malloc", PLAIN),
+        ("_Znwm", "53 e8 ba ff ff ff 5b c3"),
+        ("valloc", "e9 7b ff ff ff"),
+        ("_ZnwmPv", PLAIN),
+        FAMILY,
+    ]);
+    assert_eq!(hooks(&survey), [(0, Hook::EntryAndReturn)]);
+}
+
+#[test]
+fn a_malloc_of_unknown_kind_is_reported_and_left_alone() {
+    let survey = survey_of(&[("malloc", PLAIN), ("free", PLAIN), ("main", PLAIN)]);
+    assert_eq!((survey.allocator, survey.probes), (None, vec![]));
+    assert!(survey.notices[0].starts_with("subject: allocator not traced"));
+    assert!(survey.spans.iter().all(|it| it.1 == Role::Runtime) && survey.spans.len() == 2);
+}
+
+#[test]
+fn a_linked_in_allocator_is_a_span_of_its_owner() {
+    for prefix in ["je_", "_rjem_"] {
+        let [malloc, pages] = ["malloc", "pages_map"].map(|it| format!("{prefix}{it}"));
+        // Another allocator's prefix is only a coincidence here.
+        let survey =
+            survey_of(&[(&malloc, PLAIN), (&pages, PLAIN), ("main", PLAIN), ("tc_free", PLAIN)]);
+        assert_eq!((survey.role, survey.allocator.as_deref()), (Role::Owner, Some("jemalloc")));
+        assert_eq!(hooks(&survey), [(0, Hook::EntryAndReturn)]);
+        let own = [TEXT..TEXT + 3, TEXT + SPACING..TEXT + SPACING + 3];
+        assert_eq!(survey.spans, own.map(|it| (it, Role::Allocator)));
+    }
+}
+
+#[test]
+fn the_hot_probes_in_this_machines_glibc_are_emulated() {
+    let libc = open_loaded("/libc.so");
+    let survey = survey(&libc, "renamed", &Rules::default());
+    assert_eq!((&*survey.category, survey.role), ("libc.so.6", Role::Runtime));
+    assert_eq!((survey.allocator.as_deref(), survey.notices), (Some("glibc"), vec![]));
+    let function = |name| {
+        let symbol = &libc.symbols(|it| it == name).unwrap()[0];
+        let start = libc.offset_of(symbol.address).unwrap();
+        start..start + symbol.size
+    };
+    for (probe, name) in survey.probes[..4].iter().zip(["malloc", "free", "realloc", "calloc"]) {
+        assert!(function(name).contains(&probe.file_offset) && !probe.cookie.stepped(), "{name}");
+    }
+    let role =
+        |name| survey.spans.iter().find(|it| it.0.contains(&function(name).start)).map(|it| it.1);
+    let roles = ["malloc", "memalign", "pthread_create", "mmap", "strdup", "memset"].map(role);
+    let allocator = Some(Role::Allocator);
+    assert_eq!(roles, [allocator, allocator, Some(Role::ThreadStart), None, None, None]);
+}
+
+#[test]
+fn the_loader_is_runtime_and_has_no_probes() {
+    let survey = survey(&open_loaded("/ld-linux"), "ld.so", &Rules::default());
+    assert_eq!((survey.role, survey.probes, survey.notices), (Role::Runtime, vec![], vec![]));
+}
