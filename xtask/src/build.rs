@@ -66,13 +66,15 @@ impl Built {
         let rustup = env::var_os("RUSTUP_HOME").map(PathBuf::from);
         let rustup = rustup.or_else(|| Some(env::home_dir()?.join(".rustup"))).unwrap_or_default();
         let (tracer, target) = (self.program("nmt-trace")?, target_dir());
-        let variables = [
+        let jdks = env::var_os("NMT_TRACE_TEST_JDKS");
+        let mut variables = vec![
             ("NMT_TRACE", tracer.as_os_str()),
             ("CARGO_TARGET_DIR", target.as_os_str()),
             ("PATH", &search),
             // Some subjects are written in Rust.
             ("RUSTUP_HOME", rustup.as_os_str()),
         ];
+        variables.extend(jdks.as_deref().map(|jdks| ("NMT_TRACE_TEST_JDKS", jdks)));
         let mut command = shell::as_root(program, &variables);
         command.current_dir(workspace_root().join("tests"));
         Ok(command)

@@ -1,9 +1,11 @@
 //! The project's chores: `cargo xtask --help`.
 
+mod bench;
 mod build;
 mod setup;
 mod shell;
 mod test;
+mod vm;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -23,7 +25,11 @@ enum Task {
     },
     /// Install what is missing, then run every test, those on the real kernel too
     Test(test::Args),
-    /// Only install what the tests need
+    /// Run the core kernel tests on Debian's 6.1 and 6.12 kernels, in QEMU
+    Vm(vm::Args),
+    /// Measure speed and memory, and print the tables as Markdown
+    Bench(bench::Args),
+    /// Only install what `test` and `vm` need
     Setup,
 }
 
@@ -31,7 +37,9 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Run { .. } => run(),
         Task::Test(args) => test::run(&args),
-        Task::Setup => setup::for_tests(),
+        Task::Vm(args) => vm::run(&args),
+        Task::Bench(args) => bench::run(&args),
+        Task::Setup => setup::for_tests().and_then(|()| vm::prepare()),
     }
 }
 

@@ -1,0 +1,59 @@
+//! `cargo xtask bench`. Each benchmark runs as root with the release build, and prints Markdown.
+
+mod contender;
+mod measure;
+mod pairs;
+mod programs;
+mod redis;
+mod startup;
+mod stress;
+mod syscalls;
+
+use std::env;
+use std::time::Instant;
+
+use anyhow::Result;
+
+use crate::{build, setup, shell};
+
+type Benchmark = (&'static str, fn() -> Result<()>);
+
+const BENCHMARKS: &[Benchmark] = &[
+    ("pairs", pairs::run),
+    ("programs", programs::run),
+    ("syscalls", syscalls::run),
+    ("startup", startup::run),
+    ("redis", redis::run),
+    ("stress", stress::run),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only these
+    #[arg(value_parser = Vec::from_iter(BENCHMARKS.iter().map(|(name, _)| *name)))]
+    names: Vec<String>,
+    /// Everything is built, and this is the run as root
+    #[arg(long, hide = true)]
+    built: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    if !args.built {
+        setup::for_tests()?;
+        setup::packages(&["bpftrace", "libheaptrack"])?;
+        let built = build::release(&["--examples"])?;
+        let mut as_root = built.as_root(&env::current_exe()?)?;
+        let outcome = shell::run(as_root.args(["bench", "--built"]).args(&args.names));
+        return build::reclaim_subjects().and(outcome);
+    }
+    println!("{}", measure::machine()?);
+    for (name, benchmark) in BENCHMARKS {
+        if args.names.is_empty() || args.names.iter().any(|chosen| chosen == name) {
+            println!("\n## {name}");
+            let started = Instant::now();
+            benchmark()?;
+            eprintln!("xtask: {name} took {:.0?}", started.elapsed());
+        }
+    }
+    Ok(())
+}

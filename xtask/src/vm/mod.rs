@@ -1,0 +1,113 @@
+//! `cargo xtask vm`: the core kernel tests on Debian's kernels, under QEMU.
+
+mod kernel;
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Result, ensure};
+use nmt_trace_tests::{GUEST_MARK, target_dir, workspace_root};
+
+use crate::build::{self, Built};
+use crate::setup;
+use kernel::{KERNELS, pack_initramfs};
+
+/// What the guests run: a suite, and its arguments. Ignored tests, which are for guests only, run too.
+const SUITES: &[(&str, &str)] = &[
+    ("accounting", "--skip event_buffer"),
+    ("command_line", "guest_ failure_is_passed_on 32_bit"),
+    ("processes", ""),
+    ("safety", "leaves_nothing_in_the_target neighbour failed_new"),
+];
+
+const PASSED: &str = "every suite passed";
+const TIME_LIMIT: &str = "20m";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Boot only this kernel
+    #[arg(long, value_parser = Vec::from_iter(KERNELS.iter().map(|kernel| kernel.series)))]
+    kernel: Option<String>,
+    /// Run this suite instead of the core tests
+    suite: Option<String>,
+    /// Arguments for that suite, such as part of a test's name
+    #[arg(last = true, requires = "suite")]
+    filters: Vec<String>,
+}
+
+/// Installs QEMU and downloads the kernels.
+pub fn prepare() -> Result<()> {
+    setup::packages(&["busybox-static", "qemu-system-x86"])?;
+    KERNELS.iter().try_for_each(|kernel| kernel.fetch().map(drop))
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    setup::for_tests()?;
+    prepare()?;
+    let built = build::tests()?;
+    let filters = args.filters.join(" ");
+    let chosen = args.suite.as_deref().map(|suite| [(suite, filters.as_str())]);
+    let settings = settings(&built, chosen.as_ref().map_or(SUITES, |chosen| chosen))?;
+
+    let directory = target_dir().join("vm");
+    fs::create_dir_all(&directory)?;
+    fs::create_dir_all(target_dir().join("subjects"))?;
+    let mut guests = Vec::new();
+    for kernel in KERNELS {
+        if args.kernel.as_ref().is_none_or(|series| series == kernel.series) {
+            let log = directory.join(format!("{}.log", kernel.series));
+            let guest = boot(&kernel.fetch()?, &settings, &log)?;
+            eprintln!(
+                "xtask: Linux {} is running; its console is {}",
+                kernel.series,
+                log.display()
+            );
+            guests.push((kernel.series, log, guest));
+        }
+    }
+    let mut failed = Vec::new();
+    for (series, log, mut guest) in guests {
+        guest.wait()?;
+        let console = String::from_utf8_lossy(&fs::read(log)?).into_owned();
+        println!("{console}");
+        if !console.contains(PASSED) {
+            failed.push(series);
+        }
+    }
+    ensure!(failed.is_empty(), "the tests failed on Linux {}", failed.join(" and "));
+    Ok(())
+}
+
+/// The shell variables that init.sh reads.
+fn settings(built: &Built, suites: &[(&str, &str)]) -> Result<String> {
+    let quote = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
+    let path = |path: &Path| quote(&path.to_string_lossy());
+    let mut tests = format!("uname -r; cd {}/tests; failed=", path(workspace_root()));
+    for (name, arguments) in suites {
+        let suite = path(built.suite(name)?);
+        tests += &format!("; {suite} --include-ignored --color never {arguments} || failed=1");
+    }
+    tests += &format!("; [ $failed ] || echo {PASSED}");
+    Ok(format!(
+        "workspace={}\ntarget={}\ntests={}\nexport NMT_TRACE={} CARGO_TARGET_DIR=\"$target\"\n",
+        path(workspace_root()),
+        path(&target_dir()),
+        quote(&tests),
+        path(&built.program("nmt-trace")?),
+    ))
+}
+
+fn boot(kernel: &Path, settings: &str, log: &Path) -> Result<Child> {
+    let initramfs = log.with_extension("cpio");
+    pack_initramfs(kernel, settings, &initramfs)?;
+    let share = "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap";
+    let mut qemu = Command::new("timeout");
+    qemu.args(["--foreground", TIME_LIMIT, "qemu-system-x86_64"])
+        .args(["-accel", "tcg", "-smp", "2", "-m", "3G"])
+        .args(["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"])
+        .args(["-virtfs", share, "-append"])
+        .arg(format!("console=ttyS0 quiet panic=-1 mitigations=off {GUEST_MARK}"))
+        .args([Path::new("-kernel"), &kernel.join("vmlinuz"), Path::new("-initrd"), &initramfs]);
+    Ok(qemu.stdin(Stdio::null()).stdout(File::create(log)?).spawn()?)
+}
