@@ -7,17 +7,24 @@ use anyhow::{Context, Result, ensure};
 
 /// Runs a command with our own stdout and stderr, and fails if it does.
 pub fn run(command: &mut Command) -> Result<()> {
-    let status = command.status().with_context(|| format!("cannot start {command:?}"))?;
-    ensure!(status.success(), "{command:?} failed: {status}");
+    let status = command.status().with_context(|| format!("cannot start {}", line(command)))?;
+    ensure!(status.success(), "{} failed: {status}", line(command));
     Ok(())
 }
 
 /// Runs a command, fails if it does, and returns its stdout.
 pub fn read(command: &mut Command) -> Result<String> {
     let output = command.stderr(Stdio::inherit()).output();
-    let output = output.with_context(|| format!("cannot start {command:?}"))?;
-    ensure!(output.status.success(), "{command:?} failed: {}", output.status);
+    let output = output.with_context(|| format!("cannot start {}", line(command)))?;
+    ensure!(output.status.success(), "{} failed: {}", line(command), output.status);
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// The command as one would type it, less any script among its arguments.
+fn line(command: &Command) -> String {
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    let words = words.map(OsStr::to_string_lossy).filter(|word| !word.contains('\n'));
+    format!("`{}`", Vec::from_iter(words).join(" "))
 }
 
 pub fn is_root() -> bool {
