@@ -117,8 +117,8 @@ fn an_attached_process_is_neither_stopped_nor_ptraced() {
 }
 
 #[test]
-fn a_failed_new_is_caught_as_when_untraced_under_every_allocator() {
-    for allocator in ["", "libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"] {
+fn a_failed_new_is_caught_as_when_untraced() {
+    for allocator in ["", "libjemalloc.so.2", "libtcmalloc_minimal.so.4"] {
         let mut command = Program::new("bad_alloc.cpp").command();
         command.env("LD_PRELOAD", allocator).stderr(Stdio::null());
         assert_eq!(Subject::start(&mut command).step(), "caught 100", "untraced {allocator}");
@@ -131,6 +131,23 @@ fn a_failed_new_is_caught_as_when_untraced_under_every_allocator() {
         books.assert_exact();
         assert_eq!(books.of("bad_alloc", "malloc.bytes"), 3 * MIB, "{allocator}");
     }
+}
+
+/// Debian's mimalloc is built as C, and cannot throw.
+#[test]
+fn a_failed_new_under_mimalloc_ends_as_when_untraced() {
+    let statuses = [false, true].map(|traced| {
+        let mut command = Program::new("bad_alloc.cpp").command();
+        let mut subject = Subject::start(command.env("LD_PRELOAD", "libmimalloc.so.2"));
+        let trace = traced.then(|| Trace::attach(subject.pid(), &[]));
+        subject.resume();
+        let status = subject.finish();
+        if let Some(trace) = trace {
+            assert_eq!(trace.wait().books()["exited"], true);
+        }
+        status.signal()
+    });
+    assert_eq!(statuses, [Some(libc::SIGABRT); 2]);
 }
 
 fn go_books(variant: &str) -> Books {
