@@ -3,6 +3,8 @@
 mod books;
 mod cgroup;
 mod child;
+mod java;
+mod nmt_report;
 mod program;
 mod redis;
 mod subject;
@@ -15,6 +17,8 @@ use std::time::{Duration, Instant};
 pub use books::{Books, proc_bytes};
 pub use cgroup::Cgroup;
 pub use child::{Lines, Spawned, children, stdout_of};
+pub use java::Jdk;
+pub use nmt_report::{Figure, NmtReport};
 pub use program::Program;
 pub use redis::Redis;
 pub use subject::Subject;

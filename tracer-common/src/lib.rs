@@ -2,5 +2,6 @@
 
 #![cfg_attr(not(test), no_std)]
 
+pub mod jvm;
 pub mod probe;
 pub mod unwind;

@@ -7,4 +7,5 @@ pub mod fleet;
 pub mod model;
 
 pub mod elf;
+pub mod hotspot;
 pub mod render;

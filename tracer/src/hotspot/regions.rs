@@ -1,0 +1,163 @@
+//! The address ranges that a JVM's own structures point to, by category.
+
+use std::ops::Range;
+
+use super::category::*;
+use super::memory::{PAGE, WORD, pages, settled};
+use super::metaspace::Half;
+use super::vm::Vm;
+
+const MOST_CODE_HEAPS: u64 = 8;
+/// The class-data archive is reserved together with class space, which is aligned to this.
+const CLASS_SPACE_ALIGNMENT: u64 = 16 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub range: Range<u64>,
+    pub category: &'static str,
+}
+
+/// A line of the process's memory map.
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub range: Range<u64>,
+    pub accessible: bool,
+    /// The file's path; none for anonymous memory.
+    pub path: Option<String>,
+}
+
+impl Vm {
+    /// What the JVM has reserved so far. Where claims overlap, the later one is right.
+    pub fn claims(&self) -> Vec<Claim> {
+        let nodes = |half| self.space(half).map(|space| space.nodes).unwrap_or_default();
+        let class_space = nodes(Half::ClassSpace);
+        let found = [
+            (GC, self.card_table().into_iter().chain(self.g1_tables()).collect()),
+            (JAVA_HEAP, settled(|| self.heap()).into_iter().collect()),
+            (CODE, settled(|| self.code_heaps()).unwrap_or_default()),
+            (SHARED_CLASSES, self.archive(class_space.first()).into_iter().collect()),
+            (CLASS, class_space),
+            (if self.has_metaspace_tag() { METASPACE } else { CLASS }, nodes(Half::Metadata)),
+            (SAFEPOINT, self.polling_pages().into_iter().collect()),
+            (INTERNAL, self.perf_memory().into_iter().collect()),
+        ];
+        let claims = |(category, ranges): (_, Vec<_>)| {
+            ranges.into_iter().map(move |range| Claim { range, category })
+        };
+        found.into_iter().flat_map(claims).collect()
+    }
+
+    pub fn stack_claims(&self) -> Vec<Claim> {
+        self.stacks().into_iter().map(|range| Claim { range, category: THREAD }).collect()
+    }
+
+    fn heap(&self) -> Option<Range<u64>> {
+        let reserved =
+            self.place(self.global("Universe::_collectedHeap")?, "CollectedHeap::_reserved")?;
+        let start = self.field(reserved, "MemRegion::_start")?;
+        let end = start + self.field(reserved, "MemRegion::_word_size")? * WORD;
+        // The first ZGC puts its whole address range here, mapped or not.
+        pages(start, end).filter(|_| !self.is_on("UseZGC"))
+    }
+
+    fn code_heaps(&self) -> Option<Vec<Range<u64>>> {
+        let heaps = match self.global("CodeCache::_heap") {
+            Some(only) => vec![only],
+            None => {
+                let array = self.global("CodeCache::_heaps")?;
+                let length = ["GrowableArrayBase::_len", "GenericGrowableArray::_len"];
+                let length =
+                    self.memory.count(length.iter().find_map(|it| self.place(array, it))?)?;
+                let data = self.field(array, "GrowableArray<int>::_data")?;
+                let heap = |index| self.memory.pointer(data + index * WORD);
+                (0..length.min(MOST_CODE_HEAPS)).map(heap).collect::<Option<_>>()?
+            }
+        };
+        let space = |heap, field| {
+            let space = self.place(heap, field)?;
+            let bound = |field| self.field(space, field);
+            pages(bound("VirtualSpace::_low_boundary")?, bound("VirtualSpace::_high_boundary")?)
+        };
+        let both = |heap| [space(heap, "CodeHeap::_memory"), space(heap, "CodeHeap::_segmap")];
+        heaps.into_iter().flat_map(both).collect()
+    }
+
+    fn archive(&self, class_space: Option<&Range<u64>>) -> Option<Range<u64>> {
+        let base = self.global("MetaspaceObj::_shared_metaspace_base")?;
+        let top = self.global("MetaspaceObj::_shared_metaspace_top")?;
+        let next = class_space.map(|space| space.start);
+        pages(
+            base,
+            next.filter(|next| (top..top + CLASS_SPACE_ALIGNMENT).contains(next)).unwrap_or(top),
+        )
+    }
+
+    fn card_table(&self) -> Option<Range<u64>> {
+        if !matches!(self.collector()?, "Serial" | "Parallel" | "CMS") {
+            return None;
+        }
+        let (table, class) = match self.global("BarrierSet::_barrier_set") {
+            Some(set) => (self.field(set, "CardTableBarrierSet::_card_table")?, "CardTable"),
+            None => {
+                let heap = self.global("Universe::_collectedHeap")?;
+                (self.field(heap, "CollectedHeap::_barrier_set")?, "CardTableModRefBS")
+            }
+        };
+        let start = self.field(table, &format!("{class}::_byte_map"))?;
+        pages(start, start + self.field(table, &format!("{class}::_byte_map_size"))?)
+    }
+
+    /// G1 keeps its card table, offset table and bitmaps in mappers. No table says which fields of the
+    /// heap point to them, but their virtual tables give them away.
+    fn g1_tables(&self) -> Vec<Range<u64>> {
+        /// An object points past the first two words of its virtual table.
+        const VTABLE_HEADER: u64 = 2 * WORD;
+        /// A mapper's bounds follow its virtual table and its listener.
+        const BOUNDS: u64 = 2 * WORD;
+        let vtables = [
+            "_ZTV35G1RegionsLargerThanCommitSizeMapper",
+            "_ZTV36G1RegionsSmallerThanCommitSizeMapper",
+        ]
+        .map(|name| self.symbols.address(name).map(|vtable| vtable + VTABLE_HEADER));
+        let table = |word: &[u8; WORD as usize]| {
+            let mapper = u64::from_le_bytes(*word);
+            let vtable = self.memory.word(mapper).filter(|&it| vtables.contains(&Some(it)));
+            let bound = |offset| vtable.and_then(|_| self.memory.word(mapper + BOUNDS + offset));
+            pages(bound(0)?, bound(WORD)?)
+        };
+        let tables = || {
+            let heap = self.global("Universe::_collectedHeap").filter(|_| self.is_on("UseG1GC"))?;
+            let fields = self.memory.bytes(heap, self.structs.size("G1CollectedHeap")? as usize)?;
+            // The heap has a mapper too.
+            let heap = self.heap()?;
+            let tables = fields.as_chunks().0.iter().filter_map(table);
+            Some(tables.filter(|table| !heap.contains(&table.start)).collect())
+        };
+        tables().unwrap_or_default()
+    }
+
+    fn polling_pages(&self) -> Option<Range<u64>> {
+        self.tags().iter().find(|tag| *tag == SAFEPOINT)?;
+        let variables = ["_ZN18SafepointMechanism13_polling_pageE", "_ZN2os13_polling_pageE"];
+        let start = variables.iter().find_map(|name| self.variable(name))?;
+        pages(start, start + 2 * PAGE)
+    }
+
+    pub(super) fn perf_memory(&self) -> Option<Range<u64>> {
+        pages(self.global("PerfMemory::_start")?, self.global("PerfMemory::_end")?)
+    }
+}
+
+impl Mapping {
+    /// The views of a ZGC heap, in address order: each is a reservation of its own, far from other
+    /// memory, into which parts of the heap's file are mapped. The first ZGC has three views of the
+    /// same pages; the generational one has one.
+    pub fn zgc_views(mappings: &[Self]) -> Vec<Range<u64>> {
+        let is_heap = |it: &Self| it.path.as_ref().is_some_and(|path| path.contains("java_heap"));
+        let in_view = |it: &Self| is_heap(it) || (it.path.is_none() && !it.accessible);
+        let runs =
+            mappings.chunk_by(|a, b| a.range.end == b.range.start && in_view(a) && in_view(b));
+        let views = runs.filter(|run| run.iter().any(is_heap));
+        views.map(|run| run[0].range.start..run[run.len() - 1].range.end).collect()
+    }
+}
