@@ -28,6 +28,7 @@ apt-get "$@" > /dev/null"#;
 const TEST_PACKAGES: &[&str] = &[
     "bpftool",
     "curl",
+    "dwz",
     "g++",
     "gcc-multilib",
     "golang-go",
@@ -47,6 +48,7 @@ const TEST_PACKAGES: &[&str] = &[
     "systemd",
     "tmux",
     "valgrind",
+    "xz-utils",
 ];
 
 pub fn for_tests() -> Result<()> {

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use tracer_common::probe::Call;
 
 use super::functions::Functions;
-use crate::elf::arch::{Code, Sweep};
+use crate::elf::arch::{Code, Sweep, Target};
 use crate::elf::probe::{Hook, Probe, add_probes, with_exits};
 use crate::elf::rules::PoolCall;
 use crate::elf::symbols::Symbol;
@@ -40,12 +40,13 @@ fn probes_of(
     let entry = Probe::entry(code, symbol, pool.call as u8, &arguments, hook)?;
     let mut probes = vec![entry];
     if allocates {
-        let sweep = Sweep::of(code, symbol.addresses(), &|_| false);
+        // The return probe of the allocator serves as an exit.
+        let allocator = |it: &Target| matches!(it.import.as_deref(), Some("malloc" | "calloc"));
+        let sweep = Sweep::of(code, symbol.addresses(), &allocator);
         if let Some(escape) = sweep.escapes.first() {
             bail!("{escape}, where its result cannot be seen");
         }
         probes = with_exits(code.elf, entry, &sweep)?;
-        ensure!(probes.len() > 1, "it never returns");
     }
     for probe in &mut probes {
         let shared_exit = |other: &Probe| {

@@ -1,0 +1,195 @@
+//! Debian's allocators, shared and linked in, are found without flags and counted exactly.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nmt_trace_tests::{
+    Books, MIB, Program, Subject, Trace, eventually, nmt_trace, stdout_of, target_dir,
+};
+use serde_json::Value;
+
+const JEMALLOC: &str = "libjemalloc.so.2";
+const TCMALLOC: &str = "libtcmalloc_minimal.so.4";
+const MIMALLOC: &str = "libmimalloc.so.2";
+const STATIC_JEMALLOC: &str = "/usr/lib/x86_64-linux-gnu/libjemalloc_pic.a";
+
+fn after_step(subject: &mut Subject, options: &[&str]) -> Books {
+    let trace = Trace::attach(subject.pid(), options);
+    subject.step();
+    trace.stop().books()
+}
+
+fn names(books: &Books, allocator: &str) -> bool {
+    books["allocators"].as_array().unwrap().iter().any(|it| it == allocator)
+}
+
+fn assert_keeps(books: &Books, owner: &str, mebibytes: u64, allocator: &str) {
+    books.assert_sums();
+    assert!(names(books, allocator), "{}", books["allocators"]);
+    let kept = [books.of(owner, "malloc.bytes"), books.of(owner, "malloc.count")];
+    assert_eq!(kept, [mebibytes * MIB, mebibytes], "{allocator}");
+    // What the allocator maps is its own, not its caller's.
+    assert_eq!(books.of(owner, "mmap.reserved"), 0, "{allocator}");
+    assert_eq!(books["total"]["unreconciled"], Value::Null, "{allocator}");
+}
+
+fn assert_every_operator_is_counted(command: &mut Command, allocator: &str) {
+    let mut subject = Subject::start(command);
+    let books = after_step(&mut subject, &[]);
+    books.assert_exact();
+    assert_keeps(&books, "operators", 20, allocator);
+    assert_eq!(books.of("operators", "malloc.allocations").to_string(), subject.at, "{allocator}");
+}
+
+fn operators() -> Program {
+    Program::new("operators.cpp").flags(&["-fno-builtin"])
+}
+
+#[test]
+fn every_operator_of_each_shared_allocator_is_counted_once() {
+    for (library, name) in [("", "glibc"), (JEMALLOC, "jemalloc"), (TCMALLOC, "tcmalloc"), (MIMALLOC, "mimalloc")] {
+        assert_every_operator_is_counted(operators().command().env("LD_PRELOAD", library), name);
+    }
+}
+
+#[test]
+fn every_operator_of_a_linked_in_allocator_is_counted_once() {
+    assert_every_operator_is_counted(&mut operators().flags(&[STATIC_JEMALLOC]).command(), "jemalloc");
+    assert_every_operator_is_counted(&mut operators().flags(&["-static"]).command(), "glibc");
+}
+
+/// Debian's jemalloc under the names that `--with-jemalloc-prefix` gives.
+fn prefixed_jemalloc(prefix: &str) -> PathBuf {
+    const NAMES: &str = "malloc calloc realloc free posix_memalign aligned_alloc memalign valloc \
+        mallocx rallocx xallocx sallocx dallocx sdallocx nallocx mallctl malloc_usable_size";
+    let directory = target_dir().join("subjects");
+    std::fs::create_dir_all(&directory).unwrap();
+    let renamed = tempfile::NamedTempFile::new_in(&directory).unwrap().into_temp_path();
+    let renames = NAMES.split(' ').map(|name| format!("--redefine-sym={name}={prefix}{name}"));
+    stdout_of(Command::new("objcopy").args(renames).arg(STATIC_JEMALLOC).arg(&renamed));
+    let archive = directory.join(format!("lib{prefix}jemalloc.a"));
+    renamed.persist(&archive).unwrap();
+    archive
+}
+
+fn fifty(prefix: &str) -> Program {
+    Program::new("fifty.c").flags(&["-fno-builtin", &format!("-DPREFIX={prefix}")])
+}
+
+fn with_jemalloc(prefix: &str, archive: &Path) -> Program {
+    fifty(prefix).flags(&[archive.to_str().unwrap(), "-lm"])
+}
+
+fn attached(program: &Program) -> Subject {
+    Subject::start(program.command().arg("attached"))
+}
+
+#[test]
+fn jemalloc_is_found_under_its_prefixes() {
+    for prefix in ["je_", "_rjem_"] {
+        let mut subject = attached(&with_jemalloc(prefix, &prefixed_jemalloc(prefix)));
+        let books = after_step(&mut subject, &[]);
+        books.assert_exact();
+        assert_keeps(&books, "fifty", 50, "jemalloc");
+    }
+}
+
+#[test]
+fn a_stripped_jemalloc_is_traced_if_it_exports_malloc() {
+    let mut subject = attached(&with_jemalloc("", STATIC_JEMALLOC.as_ref()).flags(&["-s"]));
+    assert_keeps(&after_step(&mut subject, &[]), "fifty", 50, "jemalloc");
+}
+
+#[test]
+fn a_stripped_allocator_is_said_to_be_untraced_and_its_mappings_are_shown() {
+    let jemalloc = with_jemalloc("je_", &prefixed_jemalloc("je_")).flags(&["-s"]);
+    for program in [jemalloc, fifty("").flags(&["-static", "-s"])] {
+        let mut subject = attached(&program);
+        let trace = Trace::attach(subject.pid(), &[]);
+        subject.step();
+        let report = trace.stop();
+        let text = report.text(&[]);
+        assert!(text.to_lowercase().contains("allocator not traced"), "{text}");
+        report.books().assert_balanced();
+        assert!(report.books().of("fifty", "mmap.committed") >= 50 * MIB);
+    }
+}
+
+#[test]
+fn statically_linked_libcs_are_traced() {
+    for (compiler, name) in [("gcc", "glibc"), ("musl-gcc", "musl")] {
+        let books = after_step(&mut attached(&fifty("").compiler(compiler).flags(&["-static"])), &[]);
+        books.assert_exact();
+        assert_keeps(&books, "fifty", 50, name);
+    }
+}
+
+#[test]
+fn maps_level_tells_each_allocators_mappings_from_its_callers() {
+    let mut commands = vec![
+        with_jemalloc("je_", &prefixed_jemalloc("je_")).command(),
+        fifty("").flags(&["-static"]).command(),
+        fifty("").compiler("musl-gcc").command(),
+    ];
+    for library in [JEMALLOC, TCMALLOC] {
+        commands.push(fifty("").command());
+        commands.last_mut().unwrap().env("LD_PRELOAD", library);
+    }
+    for mut command in commands {
+        let books = after_step(&mut Subject::start(command.arg("attached")), &["--level", "maps"]);
+        assert_eq!(books.of_or_zero("fifty", "mmap.reserved"), 0, "{command:?}");
+        assert!(books.of("Allocator", "mmap.committed") >= 45 * MIB, "{command:?}");
+    }
+}
+
+#[test]
+fn each_outer_call_of_musl_is_one_record() {
+    let program = Program::new("musl_family.c").compiler("musl-gcc").flags(&["-fno-builtin"]);
+    let mut subject = Subject::start(&mut program.command());
+    let mut trace = Trace::watch(subject.pid(), &[]);
+    for _ in 0..2 {
+        subject.step();
+        let books = trace.now().books();
+        books.assert_exact();
+        assert!(names(&books, "musl"));
+        let fields = ["bytes", "count", "allocations", "allocated_bytes"];
+        let ours = fields.map(|it| books.of("musl_family", &format!("malloc.{it}")).to_string());
+        assert_eq!(ours.join(" "), subject.at);
+    }
+}
+
+fn loading() -> Program {
+    fifty("").flags(&[&format!("-DLOADS=\"{MIMALLOC}\"")])
+}
+
+#[test]
+fn an_allocator_that_a_launched_program_loads_is_counted_from_its_first_block() {
+    let books = Trace::launch(&[], &loading().command()).books();
+    books.assert_exact();
+    assert_keeps(&books, "fifty", 50, "mimalloc");
+}
+
+#[test]
+fn an_allocator_loaded_after_attach_is_traced_and_the_gap_is_counted() {
+    let mut subject = attached(&loading());
+    let mut trace = Trace::watch(subject.pid(), &[]);
+    subject.step();
+    eventually("mimalloc's probes", || names(&trace.now().books(), "mimalloc").then_some(()));
+    let before = trace.now().books().of_or_zero("fifty", "malloc.bytes");
+    subject.step();
+    let books = trace.stop().books();
+    assert_eq!(books.of("fifty", "malloc.bytes") - before, 50 * MIB);
+    assert!(books.lost() > 0, "calls before the probes were live may have been missed");
+}
+
+#[test]
+fn doctor_names_the_allocator_and_what_its_probes_cost() {
+    let subject = Subject::start(operators().command().env("LD_PRELOAD", JEMALLOC));
+    let text = stdout_of(nmt_trace().args(["doctor", "--pid", &subject.pid().to_string()]));
+    let line = text.lines().find(|it| it.contains(JEMALLOC)).unwrap_or_else(|| panic!("{text}"));
+    assert!(line.contains("jemalloc in") && line.contains("µs"), "{text}");
+
+    let subject = attached(&fifty("").flags(&["-static", "-s"]));
+    let text = stdout_of(nmt_trace().args(["doctor", "--pid", &subject.pid().to_string()]));
+    assert!(text.contains("allocator not traced"), "{text}");
+}
