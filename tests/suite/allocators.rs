@@ -47,14 +47,19 @@ fn operators() -> Program {
 
 #[test]
 fn every_operator_of_each_shared_allocator_is_counted_once() {
-    for (library, name) in [("", "glibc"), (JEMALLOC, "jemalloc"), (TCMALLOC, "tcmalloc"), (MIMALLOC, "mimalloc")] {
+    for (library, name) in
+        [("", "glibc"), (JEMALLOC, "jemalloc"), (TCMALLOC, "tcmalloc"), (MIMALLOC, "mimalloc")]
+    {
         assert_every_operator_is_counted(operators().command().env("LD_PRELOAD", library), name);
     }
 }
 
 #[test]
 fn every_operator_of_a_linked_in_allocator_is_counted_once() {
-    assert_every_operator_is_counted(&mut operators().flags(&[STATIC_JEMALLOC]).command(), "jemalloc");
+    assert_every_operator_is_counted(
+        &mut operators().flags(&[STATIC_JEMALLOC]).command(),
+        "jemalloc",
+    );
     assert_every_operator_is_counted(&mut operators().flags(&["-static"]).command(), "glibc");
 }
 
@@ -118,7 +123,8 @@ fn a_stripped_allocator_is_said_to_be_untraced_and_its_mappings_are_shown() {
 #[test]
 fn statically_linked_libcs_are_traced() {
     for (compiler, name) in [("gcc", "glibc"), ("musl-gcc", "musl")] {
-        let books = after_step(&mut attached(&fifty("").compiler(compiler).flags(&["-static"])), &[]);
+        let books =
+            after_step(&mut attached(&fifty("").compiler(compiler).flags(&["-static"])), &[]);
         books.assert_exact();
         assert_keeps(&books, "fifty", 50, name);
     }

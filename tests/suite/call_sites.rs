@@ -29,11 +29,19 @@ fn sites(books: &Books) -> &[Value] {
 #[track_caller]
 fn site_holding(books: &Books, bytes: u64) -> &Value {
     let holds = |it: &&Value| it["malloc"]["bytes"] == bytes;
-    sites(books).iter().find(holds).unwrap_or_else(|| panic!("no site of {bytes} bytes: {}", books["sites"]))
+    sites(books)
+        .iter()
+        .find(holds)
+        .unwrap_or_else(|| panic!("no site of {bytes} bytes: {}", books["sites"]))
 }
 
 fn functions(site: &Value) -> Vec<&str> {
-    site["stack"].as_array().unwrap().iter().map(|it| it["function"].as_str().unwrap_or("?")).collect()
+    site["stack"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it["function"].as_str().unwrap_or("?"))
+        .collect()
 }
 
 #[track_caller]
@@ -88,12 +96,16 @@ fn stacks_of_cpp_and_rust_reach_the_first_frame() {
 #[test]
 fn every_shape_of_frame_is_unwound_and_a_cut_off_stack_says_so() {
     let books = launch(&case("shapes"));
-    for (bytes, outer) in [(2001, "main"), (2003, "descend"), (2004, "main"), (2005, "main"), (2006, "main")] {
+    for (bytes, outer) in
+        [(2001, "main"), (2003, "descend"), (2004, "main"), (2005, "main"), (2006, "main")]
+    {
         let site = site_holding(&books, bytes);
         assert_eq!(site["complete"], true, "{bytes}: {:?}", functions(site));
         frame(site, outer);
     }
-    let depth = |bytes| functions(site_holding(&books, bytes)).iter().filter(|it| it.starts_with("descend")).count();
+    let depth = |bytes| {
+        functions(site_holding(&books, bytes)).iter().filter(|it| it.starts_with("descend")).count()
+    };
     assert_eq!(depth(2001), 101);
     assert!(depth(2002) > 101 && site_holding(&books, 2002)["complete"] == false);
 }
@@ -104,7 +116,11 @@ fn stacks_pass_through_musl_which_has_no_unwind_data() {
         let program = Program::new("through_libc.c").compiler("musl-gcc").flags(&[linking]);
         let books = launch(&program.command());
         for site in [4001, 5001].map(|bytes| site_holding(&books, bytes)) {
-            assert_eq!((&site["category"], &site["complete"]), (&"through_libc".into(), &true.into()), "{site}");
+            assert_eq!(
+                (&site["category"], &site["complete"]),
+                (&"through_libc".into(), &true.into()),
+                "{site}"
+            );
             frame(site, "copy_text");
         }
         frame(site_holding(&books, 4001), "main");
@@ -120,7 +136,8 @@ fn line_of(file: &str, text: &str) -> usize {
 fn assert_source_lines(books: &Books) {
     let site = site_holding(books, 3003);
     assert_eq!((&site["malloc"]["count"], &site["category"]), (&3.into(), &"sites".into()));
-    let [inlined, outer] = ["slot", "grow"].map(|it| frame(site, &format!("cache::Table::{it}(unsigned long)")));
+    let [inlined, outer] =
+        ["slot", "grow"].map(|it| frame(site, &format!("cache::Table::{it}(unsigned long)")));
     assert_eq!((&inlined["inlined"], &inlined["offset"]), (&true.into(), &outer["offset"]));
     assert_eq!(inlined["line"], line_of("sites.cpp", "the inlined call"));
     assert_eq!(outer["line"], line_of("sites.cpp", "the outer call"));
@@ -157,7 +174,10 @@ const SPLIT: &str = "objcopy --only-keep-debug --compress-debug-sections=zlib si
 #[test]
 fn a_separate_debug_file_is_used() {
     assert_source_lines(&launch_reworked(&[], SPLIT));
-    assert_source_lines(&launch_reworked(&["-Wl,--build-id=none"], &format!("{SPLIT}; mkdir .debug; mv sites.debug .debug")));
+    assert_source_lines(&launch_reworked(
+        &["-Wl,--build-id=none"],
+        &format!("{SPLIT}; mkdir .debug; mv sites.debug .debug"),
+    ));
     let shared = "cp sites twin; dwz -m \"$PWD/common.debug\" sites twin";
     assert_source_lines(&launch_reworked(&["-gdwarf-4"], &format!("{shared}; {SPLIT}")));
 }
@@ -173,7 +193,9 @@ fn mini_debug_info_names_a_stripped_function() {
 #[test]
 fn without_fitting_names_a_frame_is_a_module_and_an_offset_for_addr2line() {
     let other = Program::new("sites.cpp").flags(&["-O1"]).build();
-    for spoil in [&format!("cp '{}' sites.debug", other.display()), "rm sites.debug; mkfifo sites.debug"] {
+    for spoil in
+        [&format!("cp '{}' sites.debug", other.display()), "rm sites.debug; mkfifo sites.debug"]
+    {
         let books = launch_reworked(&[], &format!("{SPLIT}; {spoil}"));
         let stack = site_holding(&books, 1002)["stack"].as_array().unwrap();
         let own = stack.iter().find(|it| it["module"] == "sites").unwrap();
@@ -188,10 +210,13 @@ fn without_fitting_names_a_frame_is_a_module_and_an_offset_for_addr2line() {
 #[test]
 fn a_library_keeps_its_names_after_another_has_taken_its_place() {
     let libraries = [("libearly.so", 3), ("liblate.so", 5)];
-    let build = |(name, blocks)| Program::new("keeper.cpp").flags(&[&format!("-DBLOCKS={blocks}")]).library(name).build();
+    let build = |(name, blocks)| {
+        Program::new("keeper.cpp").flags(&[&format!("-DBLOCKS={blocks}")]).library(name).build()
+    };
     let books = launch(case("unloaded").args(libraries.map(build)));
     for (name, blocks) in libraries {
-        let of_library = sites(&books).iter().filter(|it| it["category"] == name && allocated(it) > 0);
+        let of_library =
+            sites(&books).iter().filter(|it| it["category"] == name && allocated(it) > 0);
         let named = |site: &Value| {
             assert_eq!(frame(site, "keep_blocks")["module"], name);
             allocated(site)

@@ -13,7 +13,8 @@ fn rules(text: &str) -> NamedTempFile {
 
 fn watch(case: &str, text: &str) -> (Subject, Trace) {
     let keeper = Program::new("keeper.cpp").flags(&["-DBLOCKS=3"]).library("libkeeper.so").build();
-    let program = Program::new("pools.cpp").flags(&["-I/usr/include/apr-1.0", "-lapr-1"]).link(&keeper);
+    let program =
+        Program::new("pools.cpp").flags(&["-I/usr/include/apr-1.0", "-lapr-1"]).link(&keeper);
     let subject = Subject::start(program.command().arg(case));
     let trace = Trace::watch(subject.pid(), &["--rules", rules(text).path().to_str().unwrap()]);
     (subject, trace)
@@ -64,7 +65,11 @@ fn apr_pools_appear_as_arenas_and_are_not_counted_twice() {
     let report = trace.now();
     assert_eq!(arena(&report.books(), "APR"), [filled, 600, filled, 600]);
     report.books().assert_balanced();
-    assert!(report.text(&["--scale", "B"]).contains(&format!("arena={filled} #600")), "{}", report.text(&["--scale", "B"]));
+    assert!(
+        report.text(&["--scale", "B"]).contains(&format!("arena={filled} #600")),
+        "{}",
+        report.text(&["--scale", "B"])
+    );
 
     // Clearing a pool destroys its child too.
     subject.step();
@@ -97,7 +102,8 @@ fn a_pool_function_that_throws_is_caught_as_when_untraced() {
 #[test]
 fn a_faulty_file_is_refused_with_its_line_before_the_command_starts() {
     let file = rules(&example("## Categories").replacen("name =", "nmae =", 1));
-    let output = nmt_trace().arg("--rules").arg(file.path()).args(["--", "echo", "ran"]).output().unwrap();
+    let output =
+        nmt_trace().arg("--rules").arg(file.path()).args(["--", "echo", "ran"]).output().unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success() && output.stdout.is_empty());
     assert!(stderr.contains("line 2: unknown field `nmae`"), "{stderr}");

@@ -51,7 +51,10 @@ fn blocks_far_below_the_interval_are_estimated_within_five_percent() {
     let (books, tolerance) = (report.books(), tolerance(ROUNDS as f64 * SAMPLES));
     assert_near("bytes", books.of("sampled", "malloc.bytes"), ROUNDS * blocks * size, tolerance);
     assert_near("blocks", books.of("sampled", "malloc.count"), ROUNDS * blocks, tolerance);
-    assert_eq!((&books["malloc_state"], &books["sample_bytes"]), (&"estimated".into(), &KIB.into()));
+    assert_eq!(
+        (&books["malloc_state"], &books["sample_bytes"]),
+        (&"estimated".into(), &KIB.into())
+    );
     assert!(report.text(&[]).contains("estimate"));
 }
 
@@ -68,10 +71,16 @@ fn a_mix_whose_period_is_the_interval_is_not_biased() {
     let books = after_step(&[blocks, 124, 900], &["--sample-bytes", "1K", "--level", "detail"]);
     for (function, size) in sizes {
         let calls = |site: &&serde_json::Value| {
-            site["kind"] == "malloc" && site["stack"].as_array().unwrap().iter().any(|it| it["function"] == function)
+            site["kind"] == "malloc"
+                && site["stack"].as_array().unwrap().iter().any(|it| it["function"] == function)
         };
         let site = books["sites"].as_array().unwrap().iter().find(calls).unwrap();
-        assert_near(function, site["malloc"]["bytes"].as_u64().unwrap(), blocks * size, tolerance(3.0 * SAMPLES));
+        assert_near(
+            function,
+            site["malloc"]["bytes"].as_u64().unwrap(),
+            blocks * size,
+            tolerance(3.0 * SAMPLES),
+        );
     }
 }
 
@@ -82,7 +91,8 @@ fn the_mean_gap_between_samples_is_the_one_asked_for() {
         let (samples, size) = (4.0 * SAMPLES, interval / 8);
         let blocks = blocks_for(samples, size, interval);
         // A table that is full at once counts the samples, as losses.
-        let options = ["--sample-bytes", &interval.to_string(), "--max-blocks", &CAPACITY.to_string()];
+        let options =
+            ["--sample-bytes", &interval.to_string(), "--max-blocks", &CAPACITY.to_string()];
         let taken = after_step(&[blocks, size], &options).lost() + CAPACITY;
         let gap = -(size as f64) / (-(taken as f64) / blocks as f64).ln_1p();
         println!("asked for {interval}, measured {gap:.0} from {taken} samples");

@@ -62,6 +62,8 @@ const EXTRA_SHIFT: u32 = 40;
 const STEPPED: u64 = 1 << 56;
 const AT_RET: u64 = 1 << 57;
 const RELEASABLE: u64 = 1 << 58;
+const CONDITIONAL: u64 = 1 << 59;
+const CONDITION_SHIFT: u32 = 60;
 
 impl Cookie {
     /// `kind` is a [`Call`], or whatever else the probe's program tells functions apart by.
@@ -86,9 +88,26 @@ impl Cookie {
         Self(self.0 | STEPPED)
     }
 
-    /// The probe sits on a way out of the function, where the result is already in `rax`.
+    /// The probe sits on a way out of the function, with the result as its first argument.
     pub const fn with_at_ret(self) -> Self {
         Self(self.0 | AT_RET)
+    }
+
+    /// The exit is a branch, which leads out only under this x86 condition code.
+    pub const fn with_condition(self, code: u8) -> Self {
+        Self(self.0 | CONDITIONAL | (code as u64) << CONDITION_SHIFT)
+    }
+
+    /// Whether the exit is taken, given the processor's flags.
+    pub const fn leaves(self, flags: u64) -> bool {
+        let (carry, parity, zero) = (flags & 1, flags >> 2 & 1, flags >> 6 & 1);
+        let (sign, overflow) = (flags >> 7 & 1, flags >> 11 & 1);
+        let less = sign ^ overflow;
+        // The even codes, in order; each odd code is the opposite of the one before it.
+        let low = overflow | carry << 1 | zero << 2 | (carry | zero) << 3;
+        let even = low | sign << 4 | parity << 5 | less << 6 | (less | zero) << 7;
+        let code = self.0 >> CONDITION_SHIFT;
+        self.0 & CONDITIONAL == 0 || (even >> (code >> 1) ^ code) & 1 != 0
     }
 
     /// The pool has a function that releases one block, so each block must be remembered.
@@ -130,5 +149,37 @@ impl Cookie {
 
     pub const fn releasable(self) -> bool {
         self.0 & RELEASABLE != 0
+    }
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn conditions_agree_with_the_processor() {
+        let values = [0, 1, 2, 7, 1 << 63, (1 << 63) - 1, u64::MAX];
+        for (left, right) in values.into_iter().flat_map(|left| values.map(|right| (left, right))) {
+            let mut set = [0u8; 16];
+            let flags: u64;
+            // SAFETY: it writes the 16 bytes of `set`, and pops what it pushes.
+            unsafe {
+                core::arch::asm!(
+                    "cmp {left}, {right}",
+                    "seto [{0}]; setno [{0}+1]; setb [{0}+2]; setae [{0}+3]",
+                    "sete [{0}+4]; setne [{0}+5]; setbe [{0}+6]; seta [{0}+7]",
+                    "sets [{0}+8]; setns [{0}+9]; setp [{0}+10]; setnp [{0}+11]",
+                    "setl [{0}+12]; setge [{0}+13]; setle [{0}+14]; setg [{0}+15]",
+                    "pushfq; pop {flags}",
+                    in(reg) set.as_mut_ptr(),
+                    left = in(reg) left,
+                    right = in(reg) right,
+                    flags = out(reg) flags,
+                );
+            }
+            let leaves = |code| u8::from(Cookie(0).with_condition(code as u8).leaves(flags));
+            assert_eq!(core::array::from_fn(leaves), set, "{left:#x} against {right:#x}");
+            assert!(Cookie(0).leaves(flags));
+        }
     }
 }

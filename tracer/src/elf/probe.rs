@@ -35,6 +35,9 @@ impl Probe {
         if hook == Hook::Exit {
             cookie = cookie.with_at_ret();
         }
+        if let Some(code) = point.condition {
+            cookie = cookie.with_condition(code);
+        }
         let file_offset = elf.offset_of(point.address).context("the code is not in the file")?;
         Ok(Self { file_offset, cookie, hook })
     }
@@ -54,9 +57,17 @@ impl Probe {
 
 const MAX_EXITS: usize = 64;
 
-/// `entry`, then a probe on each way out of its function.
-pub(super) fn with_exits(elf: &ElfFile, entry: Probe, sweep: &Sweep) -> Result<Vec<Probe>> {
-    let is_entry = |address| elf.offset_of(address) == Some(entry.file_offset);
+/// `entry`, then a probe on each way out of its function. These avoid the `entries` of others.
+pub(super) fn with_exits(
+    elf: &ElfFile,
+    entry: Probe,
+    sweep: &Sweep,
+    entries: &[Probe],
+) -> Result<Vec<Probe>> {
+    let is_entry = |address| {
+        let offset = elf.offset_of(address);
+        entries.iter().chain([&entry]).any(|it| Some(it.file_offset) == offset)
+    };
     let exits = arch::exit_points(sweep, &is_entry);
     ensure!(exits.len() <= MAX_EXITS, "it has over {MAX_EXITS} exits");
     ensure!(!exits.iter().any(|it| is_entry(it.address)), "it returns at once");

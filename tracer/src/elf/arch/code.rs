@@ -8,6 +8,7 @@ use iced_x86::{
     Code as Opcode, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory,
     Mnemonic, OpAccess, OpKind, Register,
 };
+use tracer_common::probe::Register as Probed;
 
 use crate::elf::cfi::Cfi;
 use crate::elf::file::ElfFile;
@@ -17,6 +18,25 @@ const LONGEST_INSTRUCTION: u64 = 15;
 const MAX_CACHED_PAGES: usize = 256;
 /// Every loop over instructions draws on this, which bounds the time that one file can take.
 const MAX_DECODED: usize = 4 << 20;
+
+/// The registers that a probe can read, by their names there and in the decoder.
+pub(super) const REGISTERS: [(Probed, Register); 15] = [
+    (Probed::Rdi, Register::RDI),
+    (Probed::Rsi, Register::RSI),
+    (Probed::Rdx, Register::RDX),
+    (Probed::Rcx, Register::RCX),
+    (Probed::R8, Register::R8),
+    (Probed::R9, Register::R9),
+    (Probed::Rax, Register::RAX),
+    (Probed::Rbx, Register::RBX),
+    (Probed::R10, Register::R10),
+    (Probed::R11, Register::R11),
+    (Probed::R12, Register::R12),
+    (Probed::R13, Register::R13),
+    (Probed::R14, Register::R14),
+    (Probed::R15, Register::R15),
+    (Probed::Rbp, Register::RBP),
+];
 
 pub struct Code<'a> {
     pub elf: &'a ElfFile,
@@ -94,6 +114,10 @@ impl<'a> Code<'a> {
         let import = slots.get(&branch.ip_rel_memory_address()).and_then(|&it| self.elf.import(it));
         import.map(|it| Target { address: it.address, import: Some(it.name) }).unwrap_or_default()
     }
+}
+
+pub(super) fn probe_register(register: Register) -> Option<Probed> {
+    REGISTERS.iter().find(|it| it.1 == register).map(|it| it.0)
 }
 
 pub(super) fn direct_target(instruction: &Instruction) -> Option<u64> {

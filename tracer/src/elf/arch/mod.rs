@@ -24,4 +24,6 @@ pub struct Point {
     pub pushed: u16,
     /// The kernel does not emulate the instruction.
     pub stepped: bool,
+    /// For a branch that is an exit only one way, the x86 condition code of that way.
+    pub condition: Option<u8>,
 }

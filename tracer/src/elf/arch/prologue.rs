@@ -10,28 +10,10 @@ use tracer_common::probe::{ARGUMENT_REGISTERS, Register};
 
 use super::Point;
 use super::code::{
-    Code, Effects, direct_target, is_emulated, is_jump, register_copy, stack_growth,
+    Code, Effects, REGISTERS, direct_target, is_emulated, is_jump, register_copy, stack_growth,
 };
 
 const MAX_PROLOGUE: usize = 32;
-
-/// The registers that may hold an argument at a probe. `rbp` may not: unwinding starts from it.
-const REGISTERS: [(Register, Machine); 14] = [
-    (Register::Rdi, Machine::RDI),
-    (Register::Rsi, Machine::RSI),
-    (Register::Rdx, Machine::RDX),
-    (Register::Rcx, Machine::RCX),
-    (Register::R8, Machine::R8),
-    (Register::R9, Machine::R9),
-    (Register::Rax, Machine::RAX),
-    (Register::Rbx, Machine::RBX),
-    (Register::R10, Machine::R10),
-    (Register::R11, Machine::R11),
-    (Register::R12, Machine::R12),
-    (Register::R13, Machine::R13),
-    (Register::R14, Machine::R14),
-    (Register::R15, Machine::R15),
-];
 
 /// The first emulated instruction that each call passes once with its `arguments` still in
 /// registers, or else the entry. A return probe needs `keep_stack`: it takes the return address
@@ -50,7 +32,13 @@ pub fn entry_point(
     let later = emulated_point(code, &function, &arguments, keep_stack)
         .filter(|point| is_passed_once(code, &function, point.address));
     let stepped = !is_emulated(&first);
-    Ok(later.unwrap_or(Point { address: function.start, arguments, pushed: 0, stepped }))
+    Ok(later.unwrap_or(Point {
+        address: function.start,
+        arguments,
+        pushed: 0,
+        stepped,
+        condition: None,
+    }))
 }
 
 fn emulated_point(
@@ -72,10 +60,12 @@ fn emulated_point(
                 arguments: arguments.iter().map(holder).collect::<Option<_>>()?,
                 pushed: u16::try_from(pushed).ok()?,
                 stepped: false,
+                condition: None,
             });
         }
         let effects = Effects::of(&instruction);
         pushed += stack_growth(&instruction, &effects)?;
+        // Unwinding starts from the caller's `rbp`.
         // After a store, a released block may already belong to another thread.
         if instruction.flow_control() != FlowControl::Next
             || effects.writes(Machine::RBP)

@@ -149,6 +149,6 @@ impl Allocator<'_> {
         if let Some(escape) = sweep.escapes.iter().find(|it| !harmless(it)) {
             bail!("{escape}");
         }
-        with_exits(self.code.elf, entry, &sweep)
+        with_exits(self.code.elf, entry, &sweep, &[])
     }
 }

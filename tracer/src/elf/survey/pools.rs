@@ -18,9 +18,14 @@ pub fn probe(
     notices: &mut Vec<String>,
 ) {
     let mut addresses = HashSet::new();
-    for (symbol, call) in functions.pools.iter().filter(|it| addresses.insert(it.0.address)) {
-        match probes_of(code, symbol, call, probes) {
-            Ok(more) => add_probes(probes, more),
+    let pools: Vec<_> =
+        functions.pools.iter().filter(|it| addresses.insert(it.0.address)).collect();
+    // One function may end in another, whose entry must not be taken for an exit.
+    let entries: Vec<Probe> = pools.iter().flat_map(|it| entry_of(code, &it.0, &it.1)).collect();
+    for (symbol, call) in pools {
+        let own = probes_of(code, symbol, call, &entries);
+        match own.and_then(|own| ensure_free(&own, probes).map(|()| own)) {
+            Ok(own) => add_probes(probes, own),
             Err(error) => {
                 notices.push(format!("the pool function {} is not traced: {error:#}", symbol.name));
             }
@@ -28,36 +33,44 @@ pub fn probe(
     }
 }
 
+fn entry_of(code: &Code, symbol: &Symbol, pool: &PoolCall) -> Result<Probe> {
+    let hook = if pool.call == Call::PoolAllocate { Hook::EntryWithExits } else { Hook::Entry };
+    let arguments: Vec<usize> = pool.arguments.into_iter().flatten().collect();
+    Probe::entry(code, symbol, pool.call as u8, &arguments, hook)
+}
+
 fn probes_of(
     code: &Code,
     symbol: &Symbol,
     pool: &PoolCall,
-    others: &[Probe],
+    entries: &[Probe],
 ) -> Result<Vec<Probe>> {
-    let allocates = pool.call == Call::PoolAllocate;
-    let hook = if allocates { Hook::EntryWithExits } else { Hook::Entry };
-    let arguments: Vec<usize> = pool.arguments.into_iter().flatten().collect();
-    let entry = Probe::entry(code, symbol, pool.call as u8, &arguments, hook)?;
+    let entry = entry_of(code, symbol, pool)?;
     let mut probes = vec![entry];
-    if allocates {
+    if entry.hook == Hook::EntryWithExits {
         // The return probe of the allocator serves as an exit.
         let allocator = |it: &Target| matches!(it.import.as_deref(), Some("malloc" | "calloc"));
         let sweep = Sweep::of(code, symbol.addresses(), &allocator);
         if let Some(escape) = sweep.escapes.first() {
             bail!("{escape}, where its result cannot be seen");
         }
-        probes = with_exits(code.elf, entry, &sweep)?;
+        probes = with_exits(code.elf, entry, &sweep, entries)?;
     }
     for probe in &mut probes {
-        let shared_exit = |other: &Probe| {
-            other.hook == Hook::Exit && probe.hook == Hook::Exit && other.cookie.is(pool.call)
-        };
-        let mut there = others.iter().filter(|it| it.file_offset == probe.file_offset);
-        ensure!(there.all(shared_exit), "it shares its code with another traced function");
         probe.cookie = probe.cookie.with_extra(pool.category);
         if pool.releasable {
             probe.cookie = probe.cookie.with_releasable();
         }
     }
     Ok(probes)
+}
+
+/// Only exits can be shared.
+fn ensure_free(own: &[Probe], others: &[Probe]) -> Result<()> {
+    let collides = |probe: &Probe| {
+        let mut there = others.iter().filter(|it| it.file_offset == probe.file_offset);
+        there.any(|it| (it.hook, probe.hook) != (Hook::Exit, Hook::Exit))
+    };
+    ensure!(!own.iter().any(collides), "it shares its code with another traced function");
+    Ok(())
 }

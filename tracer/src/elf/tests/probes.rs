@@ -1,4 +1,4 @@
-use tracer_common::probe::Register::{Rbx, Rdi, Rdx, Rsi};
+use tracer_common::probe::Register::{Rax, Rbx, Rdi, Rdx, Rsi};
 use tracer_common::probe::{Call, Cookie, Register};
 
 use super::{SPACING, TEXT, build, open_loaded};
@@ -78,7 +78,7 @@ fn a_return_probe_stays_where_the_return_address_is_on_top() {
 #[test]
 fn operator_new_gets_exits_through_tail_calls_and_no_return_probe() {
     // test; je +1; ret; jmp to the next function
-    let survey = survey_of(&[("_Znwm", "85 ff 74 01 c3 eb 39"), ("", "31 c0 c3"), FAMILY]);
+    let survey = survey_of(&[("_Znwm", "85 ff 74 01 c3 eb 39"), ("", "ff c0 c3"), FAMILY]);
     assert_eq!(
         hooks(&survey),
         [(2, Hook::EntryWithExits), (4, Hook::Exit), (SPACING + 2, Hook::Exit)]
@@ -87,14 +87,33 @@ fn operator_new_gets_exits_through_tail_calls_and_no_return_probe() {
 }
 
 #[test]
-fn an_exit_moves_to_a_jump_after_which_the_result_is_final() {
-    // push %rbx; mov %rdi,%rax; jmp +1; int3; pop %rbx; ret
-    let survey = survey_of(&[("_Znwm", "53 48 89 f8 eb 01 cc 5b c3"), FAMILY]);
-    assert_eq!(hooks(&survey), [(0, Hook::EntryWithExits), (4, Hook::Exit)]);
-    assert_eq!((survey.probes[1].cookie.pushed(), survey.probes[1].cookie.stepped()), (8, false));
-    // The same with pop %rax.
-    let survey = survey_of(&[("_Znwm", "53 48 89 f8 eb 01 cc 58 c3"), FAMILY]);
-    assert_eq!(hooks(&survey), [(0, Hook::EntryWithExits), (8, Hook::Exit)]);
+fn exits_are_the_last_branches_where_the_result_is_known() {
+    let assert_exits = |code, expected: &[(u64, Cookie)]| {
+        let survey = survey_of(&[("_Znwm", code), FAMILY]);
+        let exits: Vec<_> =
+            survey.probes[1..].iter().map(|it| (it.file_offset - TEXT, it.cookie)).collect();
+        assert_eq!(exits, expected, "{code}");
+    };
+    let from = |result: &[Register]| Cookie::new(Call::Malloc as u8, result).with_at_ret();
+    let (equal, unequal) = (4, 5);
+    // push %rbx; jmp +1; int3; mov %rdx,%rax; pop %rbx; ret
+    assert_exits("53 eb 01 cc 48 89 d0 5b c3", &[(1, from(&[Rdx]).with_pushed(8))]);
+    // push %rbx; jmp +1; int3; pop %rax; ret
+    assert_exits("53 eb 01 cc 58 c3", &[(5, from(&[Rax]).with_stepped())]);
+    // nop; je +2; inc %ecx; ret: both ways agree
+    assert_exits("90 74 02 ff c1 c3", &[(1, from(&[Rax]))]);
+    // nop; je +1; ret; xor %eax,%eax; ret: the ways disagree
+    assert_exits(
+        "90 74 01 c3 31 c0 c3",
+        &[(1, from(&[Rax]).with_condition(unequal)), (6, from(&[Rax]).with_stepped())],
+    );
+    // nop; jne +2; ud2; xor %eax,%eax; ret
+    assert_exits("90 75 02 0f 0b 31 c0 c3", &[(1, from(&[]).with_condition(unequal))]);
+    // nop; je +5; call *%rsi; mov %rax,%rdx; mov %rdx,%rax; ret: only the slow way is stepped
+    assert_exits(
+        "90 74 05 ff d6 48 89 c2 48 89 d0 c3",
+        &[(1, from(&[Rdx]).with_condition(equal)), (5, from(&[Rax]).with_stepped())],
+    );
 }
 
 #[test]

@@ -78,7 +78,11 @@ fn pool_functions_keep_their_return_address_or_are_refused() {
         probes,
         [
             (0, Hook::EntryWithExits, cookie(Call::PoolAllocate, &[Register::Rsi, Register::Rdi])),
-            (2, Hook::Exit, cookie(Call::PoolAllocate, &[]).with_at_ret().with_stepped()),
+            (
+                2,
+                Hook::Exit,
+                cookie(Call::PoolAllocate, &[Register::Rax]).with_at_ret().with_stepped()
+            ),
             (SPACING, Hook::Entry, cookie(Call::PoolRelease, &[Register::Rsi])),
             (2 * SPACING, Hook::Entry, cookie(Call::PoolReset, &[Register::Rdi])),
         ]
