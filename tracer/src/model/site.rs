@@ -1,5 +1,7 @@
 //! Call sites and the address map of the detail level.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
 use super::usage::Usage;
@@ -39,6 +41,20 @@ impl Site {
             SiteKind::Malloc => self.usage.malloc.peak_bytes.unwrap_or(0),
             SiteKind::Mmap => self.usage.mmap.peak_committed,
         }
+    }
+
+    /// The verdict and its evidence.
+    pub fn judgement(&self) -> Option<String> {
+        let verdict = self.verdict?.name();
+        Some(self.evidence.as_ref().map_or(verdict.into(), |why| format!("{verdict}: {why}")))
+    }
+
+    /// What to show in place of the frames missing at the outer end.
+    pub fn gap(&self) -> Option<String> {
+        if self.stack.is_empty() {
+            return Some(format!("[{}]", self.label.as_deref().unwrap_or("no stack")));
+        }
+        (!self.complete).then(|| "[stack cut off]".into())
     }
 
     /// The memory of such a site is counted again by the malloc sites that it serves.
@@ -118,14 +134,27 @@ pub struct Frame {
 
 impl Frame {
     /// The function, else module plus offset.
-    pub fn name(&self) -> String {
-        self.function.clone().unwrap_or_else(|| format!("{}+{:#x}", self.module, self.offset))
+    pub fn name(&self) -> Cow<'_, str> {
+        let place = || format!("{}+{:#x}", self.module, self.offset).into();
+        self.function.as_deref().map_or_else(place, Cow::Borrowed)
     }
 
-    /// `table.c:42`.
-    pub fn source(&self) -> Option<String> {
-        let file = self.file.as_ref()?;
-        Some(self.line.map_or_else(|| file.clone(), |line| format!("{file}:{line}")))
+    /// `grow+0x1f in libfoo.so at table.c:42`.
+    pub fn describe(&self) -> String {
+        let mut text = self.name().into_owned();
+        if self.function.is_some() {
+            match self.function_offset {
+                _ if self.inlined => text += " (inlined)",
+                Some(offset) => text += &format!("+{offset:#x}"),
+                None => {}
+            }
+            text += &format!(" in {}", self.module);
+        }
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => format!("{text} at {file}:{line}"),
+            (Some(file), None) => format!("{text} at {file}"),
+            (None, _) => text,
+        }
     }
 }
 

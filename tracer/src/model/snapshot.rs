@@ -87,6 +87,16 @@ pub struct Process {
     pub jvm: Option<Jvm>,
 }
 
+impl Process {
+    /// The categories that have used malloc, highest peak first.
+    pub fn malloc_users(&self) -> Vec<&Category> {
+        let peak = |category: &Category| category.usage.malloc.peak_bytes.unwrap_or(0);
+        let mut users: Vec<&Category> = self.categories.iter().filter(|c| peak(c) > 0).collect();
+        users.sort_by_key(|category| std::cmp::Reverse(peak(category)));
+        users
+    }
+}
+
 #[derive(
     Clone,
     Copy,

@@ -1,13 +1,20 @@
 //! Every output format, from snapshots alone.
 
+mod flamegraph;
+mod folded;
+mod html;
 mod json;
-mod remarks;
+mod pprof;
+mod pprof_schema;
+pub mod remarks;
+mod stacks;
 mod text;
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
+use self::folded::Folded;
 use crate::model::scale::Scale;
 use crate::model::snapshot::Snapshot;
 
@@ -18,6 +25,14 @@ pub enum Format {
     Text,
     /// The snapshot itself, from which `report` renders every other format
     Json,
+    /// A gzipped heap profile, for `go tool pprof`
+    Pprof,
+    /// One stack a line, for flame graph tools
+    Folded,
+    /// An interactive SVG
+    Flamegraph,
+    /// One page that needs no network
+    Html,
 }
 
 impl Format {
@@ -25,17 +40,25 @@ impl Format {
         Some(match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
             "txt" => Self::Text,
             "json" | "jsonl" | "ndjson" => Self::Json,
+            "pprof" | "pb" | "prof" => Self::Pprof,
+            "gz" => {
+                return Self::from_extension(path.file_stem()?.as_ref())
+                    .filter(|&f| f == Self::Pprof);
+            }
+            "folded" | "collapsed" => Self::Folded,
+            "svg" => Self::Flamegraph,
+            "html" | "htm" => Self::Html,
             _ => return None,
         })
     }
 
     /// It shows stacks, so without call sites it has only the categories to show.
     pub fn needs_sites(self) -> bool {
-        !matches!(self, Self::Text | Self::Json)
+        matches!(self, Self::Pprof | Self::Folded | Self::Flamegraph)
     }
 
     pub fn supports_diff(self) -> bool {
-        matches!(self, Self::Text | Self::Json)
+        self != Self::Pprof
     }
 }
 
@@ -59,6 +82,10 @@ pub fn snapshot(snapshot: &Snapshot, options: &Options) -> Result<Vec<u8>> {
     match options.format {
         Format::Text => Ok(text::snapshot(snapshot, options).into_bytes()),
         Format::Json => json::document(snapshot, options),
+        Format::Pprof => pprof::snapshot(snapshot),
+        Format::Folded => Ok(Folded::snapshot(snapshot).text().into_bytes()),
+        Format::Flamegraph => flamegraph::snapshot(snapshot),
+        Format::Html => html::snapshot(snapshot, options),
     }
 }
 
@@ -66,5 +93,11 @@ pub fn diff(before: &Snapshot, after: &Snapshot, options: &Options) -> Result<Ve
     match options.format {
         Format::Text => Ok(text::diff(before, after, options).into_bytes()),
         Format::Json => json::diff(before, after, options),
+        Format::Pprof => bail!(
+            "a diff has no pprof form: write both profiles and use `go tool pprof -diff_base`"
+        ),
+        Format::Folded => Ok(Folded::diff(before, after).text().into_bytes()),
+        Format::Flamegraph => flamegraph::diff(before, after),
+        Format::Html => html::diff(before, after, options),
     }
 }

@@ -1,10 +1,12 @@
 //! What a reader must know about a process's figures, in the same words in every format.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use crate::model::scale::human;
 use crate::model::site::{Site, Verdict};
-use crate::model::snapshot::{Exit, Level, MallocState, Process};
+use crate::model::snapshot::{Exit, Level, MallocState, Process, Snapshot};
 use crate::model::words::{elapsed, span};
 
 /// `level summary, traced for 20s, exited with status 0`.
@@ -19,6 +21,22 @@ pub fn status(process: &Process, now: Timestamp) -> String {
         _ => String::new(),
     };
     format!("level {}, traced for {traced}{fate}", process.level)
+}
+
+/// What is traced and at what cost, by topic.
+pub fn facts(process: &Process) -> impl Iterator<Item = (&'static str, String)> {
+    let allocators = (!process.allocators.is_empty()).then(|| process.allocators.join(", "));
+    let jvm = process.jvm.as_ref().map(|jvm| {
+        let version = jvm.version.as_deref().unwrap_or("unknown version");
+        format!("{version}, {}", jvm.collector.as_deref().unwrap_or("unknown collector"))
+    });
+    let cost = process.cost.map(|cost| {
+        let (percent, millis) = (cost.share_of_core * 100.0, cost.cpu_nanos / 1_000_000);
+        format!("{percent:.1}% of one core, {millis}ms of CPU in {} probe hits", cost.probe_hits)
+    });
+    [("Allocators", allocators), ("JVM", jvm), ("Tracing cost", cost)]
+        .into_iter()
+        .filter_map(|(topic, fact)| Some((topic, fact?)))
 }
 
 /// None when nothing was lost.
@@ -63,13 +81,29 @@ pub fn caveats(process: &Process, now: Timestamp) -> Vec<String> {
     caveats
 }
 
-/// The word that marks malloc figures which are not exact.
-pub fn mark(state: MallocState) -> Option<&'static str> {
+/// What follows malloc figures that are not exact: ` (estimated)`.
+pub fn mark(state: MallocState) -> String {
+    inexactness(state).map(|word| format!(" ({word})")).unwrap_or_default()
+}
+
+fn inexactness(state: MallocState) -> Option<&'static str> {
     match state {
         MallocState::Estimated => Some("estimated"),
         MallocState::Frozen => Some("frozen"),
         MallocState::Exact | MallocState::Untraced => None,
     }
+}
+
+/// Why figures merged from all of `snapshot` are not exact, in a few words each.
+pub fn doubts(snapshot: &Snapshot) -> Vec<String> {
+    let mut doubts = BTreeSet::new();
+    for process in &snapshot.processes {
+        doubts.extend(
+            inexactness(process.malloc_state).map(|word| format!("malloc figures are {word}")),
+        );
+        doubts.extend(losses(process).map(|_| "incomplete: events were lost".into()));
+    }
+    doubts.into_iter().collect()
 }
 
 /// What to say in place of suspects.

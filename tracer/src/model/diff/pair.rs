@@ -27,6 +27,11 @@ impl Pair<u64> {
         i128::from(self.after) - i128::from(self.before)
     }
 
+    pub fn add(&mut self, other: Self) {
+        self.before = self.before.saturating_add(other.before);
+        self.after = self.after.saturating_add(other.after);
+    }
+
     pub fn larger(self) -> u64 {
         self.before.max(self.after)
     }

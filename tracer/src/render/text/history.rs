@@ -1,18 +1,15 @@
 //! Size classes and ages of the categories that use malloc.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::page::Page;
 use crate::model::history::{AgeRow, Ages, SizeClass};
-use crate::model::snapshot::{Category, Process};
+use crate::model::snapshot::Process;
 use crate::model::words::span;
 
 pub fn write(page: &mut Page, process: &Process) {
-    let peak = |category: &Category| category.usage.malloc.peak_bytes.unwrap_or(0);
-    let mut categories: Vec<&Category> =
-        process.categories.iter().filter(|category| page.shows(peak(category))).collect();
-    categories.sort_by_key(|category| Reverse(peak(category)));
+    let mut categories = process.malloc_users();
+    categories.retain(|category| page.shows(category.usage.malloc.peak_bytes.unwrap_or(0)));
     categories.truncate(page.top);
 
     let sized = categories.iter().filter(|category| !category.size_classes.is_empty());

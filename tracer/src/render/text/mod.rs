@@ -54,8 +54,7 @@ fn heading(page: &mut Page, books: &ProcessDiff, snapshots: Pair<&Snapshot>) {
     let process = books.process;
     let source = if books.sides.after.is_some() { snapshots.after } else { snapshots.before };
     let now = source.taken_at;
-    page.mark =
-        remarks::mark(books.malloc_state()).map(|word| format!(" ({word})")).unwrap_or_default();
+    page.mark = remarks::mark(books.malloc_state());
 
     put!(page, "{}:", process.pid);
     page.blank();
@@ -80,21 +79,8 @@ fn heading(page: &mut Page, books: &ProcessDiff, snapshots: Pair<&Snapshot>) {
         };
         put!(page, "Baseline: {:.0}, {} {side}", times.before, span(apart));
     }
-    if !process.allocators.is_empty() {
-        put!(page, "Allocators: {}", process.allocators.join(", "));
-    }
-    if let Some(jvm) = &process.jvm {
-        let version = jvm.version.as_deref().unwrap_or("unknown version");
-        put!(page, "JVM: {version}, {}", jvm.collector.as_deref().unwrap_or("unknown collector"));
-    }
-    if let Some(cost) = process.cost {
-        put!(
-            page,
-            "Tracing cost: {:.1}% of one core, {}ms of CPU in {} probe hits",
-            cost.share_of_core * 100.0,
-            cost.cpu_nanos / 1_000_000,
-            cost.probe_hits
-        );
+    for (topic, fact) in remarks::facts(process) {
+        put!(page, "{topic}: {fact}");
     }
     if let Some(losses) = remarks::losses(process) {
         put!(page, "Warning: {losses}");

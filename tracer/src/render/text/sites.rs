@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::page::{Blocks, Page};
 use crate::model::diff::{Pair, ProcessDiff};
-use crate::model::site::{Frame, Region, Site, SiteKind};
+use crate::model::site::{Region, Site, SiteKind};
 use crate::model::snapshot::Process;
 use crate::model::usage::Usage;
 use crate::model::verdict;
@@ -95,9 +95,8 @@ fn list<'a>(page: &mut Page, mut sites: impl Iterator<Item = (&'a Site, Pair<Usa
     for (site, usage, judged) in sites.by_ref().take(page.top) {
         stack(page, site, 0, usize::MAX);
         figures(page, site, &usage);
-        if let Some(verdict) = site.verdict.filter(|_| judged) {
-            let evidence = site.evidence.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
-            page.item(&format!(" ({}{evidence})", verdict.name()));
+        if let Some(judgement) = site.judgement().filter(|_| judged) {
+            page.item(&format!(" ({judgement})"));
         }
         page.blank();
     }
@@ -142,28 +141,9 @@ fn figures(page: &mut Page, site: &Site, usage: &Pair<Usage>) {
 
 fn stack(page: &mut Page, site: &Site, indent: usize, depth: usize) {
     for frame in site.stack.iter().take(depth) {
-        put!(page, "{:indent$}[{:#018x}]{}", "", frame.offset, describe(frame));
+        put!(page, "{:indent$}[{:#018x}]{}", "", frame.offset, frame.describe());
     }
-    if site.stack.is_empty() {
-        put!(page, "{:indent$}[{}]", "", site.label.as_deref().unwrap_or("no stack"));
-    } else if !site.complete && site.stack.len() <= depth {
-        put!(page, "{:indent$}[stack cut off]", "");
+    if let Some(gap) = site.gap().filter(|_| site.stack.len() <= depth) {
+        put!(page, "{:indent$}{gap}", "");
     }
-}
-
-/// `grow+0x1f in libfoo.so at table.c:42`.
-fn describe(frame: &Frame) -> String {
-    let mut text = frame.name();
-    if frame.function.is_some() {
-        match frame.function_offset {
-            _ if frame.inlined => text += " (inlined)",
-            Some(offset) => text += &format!("+{offset:#x}"),
-            None => {}
-        }
-        text += &format!(" in {}", frame.module);
-    }
-    if let Some(source) = frame.source() {
-        text += &format!(" at {source}");
-    }
-    text
 }

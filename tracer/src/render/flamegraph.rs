@@ -1,0 +1,58 @@
+//! An interactive SVG flame graph. In a diff, red grew and blue shrank.
+
+use anyhow::{Result, ensure};
+use inferno::flamegraph::{self, Palette, color::BasicPalette};
+
+use super::folded::Folded;
+use super::remarks;
+use crate::model::printable;
+use crate::model::scale::{human, human_delta};
+use crate::model::snapshot::Snapshot;
+
+/// inferno refuses to draw nothing, but a process that holds nothing is a fair answer.
+const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="400" height="60">
+<text x="20" y="35" font-family="monospace">No traced stack holds any memory.</text></svg>
+"#;
+
+pub fn snapshot(snapshot: &Snapshot) -> Result<Vec<u8>> {
+    let folded = Folded::snapshot(snapshot);
+    draw(&folded, snapshot, &format!("Live memory by stack: {}", human(folded.total().after)))
+}
+
+pub fn diff(before: &Snapshot, after: &Snapshot) -> Result<Vec<u8>> {
+    let folded = Folded::diff(before, after);
+    let total = folded.total();
+    let (now, change) = (human(total.after), human_delta(total.before, total.after));
+    draw(
+        &folded,
+        after,
+        &format!("Live memory by stack: {now}, change {change} (red grew, blue shrank)"),
+    )
+}
+
+fn draw(folded: &Folded, snapshot: &Snapshot, title: &str) -> Result<Vec<u8>> {
+    if folded.total().after == 0 {
+        return Ok(EMPTY.into());
+    }
+    ensure!(
+        folded.total().larger() < 1 << 56,
+        "the sites hold more bytes than a machine can address"
+    );
+
+    let subject = match &snapshot.processes[..] {
+        [one] => format!("{} ({})", one.comm, one.pid),
+        all => format!("{} processes", all.len()),
+    };
+    let mut subtitle = vec![format!("{subject} on {} at {:.0}", snapshot.host, snapshot.taken_at)];
+    subtitle.extend(remarks::doubts(snapshot));
+
+    let mut options = flamegraph::Options::default();
+    options.title = title.into();
+    options.subtitle = Some(printable(&subtitle.join("; ")));
+    options.count_name = "bytes".into();
+    options.colors = Palette::Basic(BasicPalette::Mem);
+    options.deterministic = true;
+    let mut svg = Vec::new();
+    flamegraph::from_lines(&mut options, folded.text().lines(), &mut svg)?;
+    Ok(svg)
+}
