@@ -2,6 +2,14 @@
 
 #![cfg_attr(not(test), no_std)]
 
+pub mod book;
+pub mod event;
 pub mod jvm;
+pub mod kernel;
+pub mod ledger;
+pub mod limits;
+pub mod owner;
 pub mod probe;
+pub mod sampling;
+pub mod table;
 pub mod unwind;

@@ -1,0 +1,119 @@
+//! The record of one traced process, in memory that the kernel and the tracer share.
+
+use crate::ledger::Gauge;
+use crate::limits::FRESH_CODE;
+use crate::owner::Owner;
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Book {
+    pub controls: Controls,
+    /// All live malloc blocks.
+    pub heap: Gauge,
+    pub arena: Gauge,
+    /// Hits of probes on instructions that the kernel emulates, and of return probes.
+    pub quick_hits: u64,
+    pub stepped_hits: u64,
+    /// Time spent walking whole stacks.
+    pub walk_nanos: u64,
+    /// Mapping system calls. While the two differ, /proc may be ahead of the events.
+    pub calls_started: u64,
+    pub calls_finished: u64,
+    pub execs: u64,
+    /// Threads that ended with or after the main thread, while the process lived on.
+    pub late_thread_exits: u64,
+    /// [`ENDED`], [`OOM_KILLED`] and the wait status.
+    pub end: u64,
+    pub lost: [u64; Loss::ALL.len()],
+    /// Counts the executable file mappings made.
+    pub code_generation: u64,
+    pub fresh_code: [FreshCode; FRESH_CODE],
+}
+
+pub const ENDED: u64 = 1 << 32;
+pub const OOM_KILLED: u64 = 1 << 33;
+
+/// The part that only the tracer writes.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Controls {
+    /// The top 16 bits of this process's keys.
+    pub ledger: u64,
+    /// 0 records every block.
+    pub sample_bytes: u64,
+    /// The table of code spans.
+    pub layout: u64,
+    /// The table of mappings without an owner, or 0.
+    pub unknown: u64,
+    /// `layout` knows the code mappings up to this [`Book::code_generation`].
+    pub code_generation: u64,
+    /// Differs for every layout there has been, so that cached frames do not outlive theirs.
+    pub epoch: u64,
+    /// The controls are for the program that ran at this [`Book::execs`].
+    pub execs: u64,
+    pub flags: u64,
+}
+
+/// Bits of [`Controls::flags`].
+pub mod flag {
+    /// Every heap probe is in place.
+    pub const HEAP: u64 = 1;
+    pub const HEAP_SITES: u64 = 1 << 1;
+    pub const MAPPING_SITES: u64 = 1 << 2;
+    /// A frame beyond the owner's may match a rule.
+    pub const RULES: u64 = 1 << 3;
+    /// The process is under ptrace: signal a thread that maps code, so that it waits for the tracer.
+    pub const HOLD: u64 = 1 << 4;
+    pub const FORKS: u64 = 1 << 5;
+}
+
+/// An executable file mapping that the layout may not know yet.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct FreshCode {
+    pub start: u64,
+    pub end: u64,
+    pub owner: Owner,
+    pub is_runtime: u32,
+}
+
+/// Each way in which the kernel side can miss something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Loss {
+    Blocks,
+    Sites,
+    Events,
+    Threads,
+    Accounts,
+    Pools,
+    Frees,
+    Cohorts,
+}
+
+impl Loss {
+    pub const ALL: [Self; 8] = [
+        Self::Blocks,
+        Self::Sites,
+        Self::Events,
+        Self::Threads,
+        Self::Accounts,
+        Self::Pools,
+        Self::Frees,
+        Self::Cohorts,
+    ];
+
+    /// The key in a snapshot's `lost`.
+    pub const fn reason(self) -> &'static str {
+        match self {
+            Self::Blocks => "block_table_full",
+            Self::Sites => "site_table_full",
+            Self::Events => "event_buffer_full",
+            Self::Threads => "thread_table_full",
+            Self::Accounts => "category_table_full",
+            Self::Pools => "pool_table_full",
+            Self::Frees => "free_not_seen",
+            Self::Cohorts => "age_table_full",
+        }
+    }
+}

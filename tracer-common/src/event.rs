@@ -1,0 +1,87 @@
+//! What the kernel tells the tracer, in order, through one ring buffer.
+
+use crate::limits::FRAMES;
+use crate::owner::{FileName, Owner};
+
+/// The comments say what `address`, `length`, `argument` and `flags` hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Kind {
+    /// After mmap: the range, the protection, and the flags with [`IN_MEMORY_FILE`].
+    Map,
+    /// Before munmap: the range.
+    Unmap,
+    /// Before mremap: the old range, nothing, and the flags.
+    RemapBegin,
+    /// After mremap: the new range, nothing, and the flags.
+    RemapEnd,
+    /// The thread's last `Unmap`, `RemapBegin` or `ShmDetach` failed.
+    Undo,
+    /// After mprotect: the range and the protection.
+    Protect,
+    /// After brk: the new end of the heap.
+    Brk,
+    /// After shmat: the range.
+    ShmAttach,
+    /// Before shmdt: the address.
+    ShmDetach,
+    /// A block was returned at this address, in a mapping without an owner.
+    Claim,
+    /// A [`CodeEvent`]: the range, and the signal that holds the thread, or 0.
+    Code,
+    /// A [`StackEvent`]: nothing, the number of frames, and whether they reach the first one.
+    Stack,
+    /// `argument` is the child's pid; `flags` is 1 if it shares its parent's memory.
+    Fork,
+    Exec,
+    /// The process's book has news of a thread's or its own end.
+    Exit,
+}
+
+/// In the flags of a `Map`: the file lives in RAM.
+pub const IN_MEMORY_FILE: u64 = 1 << 63;
+
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Event {
+    /// A [`Kind`].
+    pub kind: u32,
+    /// As the tracer's pid namespace numbers it.
+    pub pid: u32,
+    /// As the initial pid namespace numbers it: good only for telling threads apart.
+    pub thread: u32,
+    pub owner: Owner,
+    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    pub at: u64,
+    /// The key of the site, or 0.
+    pub site: u64,
+    pub address: u64,
+    pub length: u64,
+    pub argument: u64,
+    pub flags: u64,
+}
+
+impl Event {
+    pub fn kind(&self) -> Option<Kind> {
+        use Kind::*;
+        let mappings = [Map, Unmap, RemapBegin, RemapEnd, Undo, Protect, Brk, ShmAttach, ShmDetach];
+        let others = [Claim, Code, Stack, Fork, Exec, Exit];
+        mappings.into_iter().chain(others).find(|&kind| kind as u32 == self.kind)
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct CodeEvent {
+    pub head: Event,
+    pub name: FileName,
+}
+
+/// Only the frames in use are sent.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct StackEvent {
+    pub head: Event,
+    /// Return addresses, innermost first.
+    pub frames: [u64; FRAMES],
+}

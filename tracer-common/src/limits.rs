@@ -1,0 +1,31 @@
+//! Every capacity of the kernel side. Running into one is counted as a loss.
+
+/// Live blocks, unless `--max-blocks` says otherwise. Each costs 16 bytes up front and 96 in use.
+pub const DEFAULT_BLOCKS: u32 = 1 << 22;
+/// Call sites, unless `--max-sites` says otherwise.
+pub const DEFAULT_SITES: u32 = 1 << 17;
+pub const PROCESSES: u32 = 4096;
+pub const THREADS: u32 = 1 << 15;
+/// Categories with malloc figures, over all processes.
+pub const ACCOUNTS: u32 = 1 << 14;
+pub const COHORTS: u32 = 1 << 15;
+pub const POOLS: u32 = 1 << 18;
+/// Pages of unwind rows and code spans: 128 MiB when all are in use.
+pub const TABLE_PAGES: u32 = 1 << 16;
+pub const EVENT_BUFFER_BYTES: u32 = 4 << 20;
+/// The cache of what is known about a return address has two to this power of entries.
+pub const FRAME_CACHE_BITS: u32 = 14;
+
+pub const FRAMES: usize = 192;
+/// Libraries that can be named in the kernel before the tracer has read them.
+pub const FRESH_CODE: usize = 16;
+/// Bytes of a file's base name that tell it from others.
+pub const NAME_BYTES: usize = 64;
+/// Ages at which deaths are told apart.
+pub const AGES: usize = 100;
+pub const SIZE_CLASSES: usize = 28;
+/// Ticks for which a site remembers its floor.
+pub const FLOORS: usize = 4;
+pub const MAX_SAMPLE_BYTES: u64 = 1 << 30;
+/// How deeply the tracer's pid namespace may be nested.
+pub const PID_NAMESPACE_DEPTH: u64 = 8;

@@ -1,0 +1,69 @@
+//! Whom memory is charged to. The kernel counts by number; the tracer knows the names.
+
+use crate::limits::NAME_BYTES;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(transparent)]
+pub struct Owner(pub u32);
+
+/// A base name, padded with zeros.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct FileName(pub [u64; NAME_BYTES / 8]);
+
+const RULES: u32 = 1 << 16;
+const JVM: u32 = 2 << 16;
+const FILES: u32 = 1 << 31;
+
+impl Owner {
+    pub const UNKNOWN: Self = Self(0);
+    pub const THREAD: Self = Self(1);
+    pub const BINARIES: Self = Self(2);
+    pub const MAPPED_FILES: Self = Self(3);
+    pub const SHARED_MEMORY: Self = Self(4);
+    pub const ALLOCATOR: Self = Self(5);
+
+    /// A category of the user's rules.
+    pub const fn rule(index: u16) -> Self {
+        Self(RULES | index as u32)
+    }
+
+    /// One of HotSpot's categories.
+    pub const fn jvm(index: u16) -> Self {
+        Self(JVM | index as u32)
+    }
+
+    /// A hash of the name, so that the kernel can number a library that the tracer has yet to see.
+    pub fn file(name: &FileName) -> Self {
+        let hash = name.0.iter().fold(0, |hash, &word| mix(hash, word));
+        Self(FILES | (hash >> 33) as u32)
+    }
+}
+
+impl FileName {
+    /// Cut as the kernel cuts it, with room for a terminator.
+    pub fn new(name: &[u8]) -> Self {
+        let mut words = [0; NAME_BYTES / 8];
+        for (index, &byte) in name.iter().take(NAME_BYTES - 1).enumerate() {
+            words[index / 8] |= u64::from(byte) << (index % 8 * 8);
+        }
+        Self(words)
+    }
+
+    pub fn bytes(&self) -> impl Iterator<Item = u8> {
+        self.0.into_iter().flat_map(u64::to_le_bytes).take_while(|&byte| byte != 0)
+    }
+
+    /// Whether this names a library that allocates on behalf of others and is often loaded late.
+    pub fn is_runtime(&self) -> bool {
+        let is = |prefix: &[u8; 8]| self.0[0] == u64::from_le_bytes(*prefix);
+        is(b"libstdc+") || is(b"libgcc_s") || is(b"libc++.s") || is(b"libc++ab") || is(b"libc.so.")
+    }
+}
+
+/// Folds one word into a hash.
+#[inline(always)]
+pub const fn mix(hash: u64, word: u64) -> u64 {
+    let product = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (product ^ (product >> 29)).wrapping_mul(0xbf58_476d_1ce4_e5b9)
+}

@@ -1,0 +1,103 @@
+//! x86-64: registers and system call numbers.
+
+use aya_ebpf::bindings::pt_regs;
+use tracer_common::probe::{Cookie, Register};
+use tracer_common::unwind::Registers;
+
+use crate::kernel::read;
+
+pub mod syscall {
+    pub const MMAP: u64 = 9;
+    pub const MPROTECT: u64 = 10;
+    pub const MUNMAP: u64 = 11;
+    pub const BRK: u64 = 12;
+    pub const MREMAP: u64 = 25;
+    pub const SHMAT: u64 = 30;
+    pub const SHMDT: u64 = 67;
+    pub const PKEY_MPROTECT: u64 = 329;
+}
+
+const USER_CODE_64: u64 = 0x33;
+pub const WORD: u64 = 8;
+
+/// The address of a task's saved user registers.
+#[derive(Clone, Copy)]
+pub struct Saved(pub u64);
+
+impl Saved {
+    fn at(self, offset: usize) -> u64 {
+        read(self.0, offset as u32)
+    }
+
+    fn get(self, register: Register) -> u64 {
+        self.at(register as usize * WORD as usize)
+    }
+
+    pub fn syscall_number(self) -> u64 {
+        self.at(core::mem::offset_of!(pt_regs, orig_rax))
+    }
+
+    /// 32-bit code numbers its system calls differently.
+    pub fn is_64_bit(self) -> bool {
+        self.at(core::mem::offset_of!(pt_regs, cs)) & 0xffff == USER_CODE_64
+    }
+
+    #[inline(always)]
+    pub fn syscall_argument(self, index: usize) -> u64 {
+        use Register::*;
+        self.get([Rdi, Rsi, Rdx, R10, R8][index])
+    }
+
+    #[inline(always)]
+    pub fn frame(self) -> Registers {
+        let pc = self.at(core::mem::offset_of!(pt_regs, rip));
+        let sp = self.at(core::mem::offset_of!(pt_regs, rsp));
+        Registers { pc, sp, fp: self.get(Register::Rbp), fp_slot: 0 }
+    }
+}
+
+/// The registers at a uprobe, and the cookie that says what they hold.
+#[derive(Clone, Copy)]
+pub struct Hit<'a> {
+    registers: &'a pt_regs,
+    pub cookie: Cookie,
+}
+
+impl Hit<'_> {
+    #[inline(always)]
+    pub fn new(registers: *mut pt_regs) -> Self {
+        // SAFETY: a uprobe's context is its registers, and lives as long as the program runs.
+        unsafe {
+            let cookie = Cookie(aya_ebpf::helpers::bpf_get_attach_cookie(registers.cast()));
+            Self { registers: &*registers, cookie }
+        }
+    }
+
+    #[inline(always)]
+    pub fn argument(self, index: u32) -> u64 {
+        let saved = core::ptr::from_ref(self.registers) as u64;
+        self.cookie.argument(index).map_or(0, |register| read(saved, (register * WORD) as u32))
+    }
+
+    /// Where the probed function's return address is, before it has returned.
+    #[inline(always)]
+    pub fn return_slot(self) -> u64 {
+        self.registers.rsp.wrapping_add(self.cookie.pushed())
+    }
+
+    /// Where the return address was, at a return probe or an exit.
+    #[inline(always)]
+    pub fn spent_return_slot(self) -> u64 {
+        if self.cookie.at_ret() { self.return_slot() } else { self.registers.rsp.wrapping_sub(WORD) }
+    }
+
+    #[inline(always)]
+    pub fn frame_pointer(self) -> u64 {
+        self.registers.rbp
+    }
+
+    #[inline(always)]
+    pub fn result(self) -> u64 {
+        self.registers.rax
+    }
+}

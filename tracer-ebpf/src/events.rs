@@ -1,0 +1,37 @@
+//! Sending events to the tracer.
+
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
+use tracer_common::book::{Book, Loss};
+use tracer_common::event::{Event, Kind};
+use tracer_common::limits::EVENT_BUFFER_BYTES;
+
+use crate::maps::EVENTS;
+use crate::{kernel, target};
+
+/// Sends an event whose other fields are filled in. Returns whether there was room.
+#[inline(always)]
+pub fn send(book: &mut Book, event: &mut Event, kind: Kind) -> bool {
+    send_with_tail(book, event, kind, 0)
+}
+
+/// Also sends the `tail` bytes that follow `event` in its map value.
+#[inline(never)]
+pub fn send_with_tail(book: &mut Book, event: *mut Event, kind: Kind, tail: usize) -> bool {
+    // SAFETY: every caller passes the head of a value that is at least this long; the verifier checks it.
+    let (head, length) = (unsafe { &mut *event }, size_of::<Event>() + tail);
+    head.kind = kind as u32;
+    head.pid = kernel::current_pid();
+    head.thread = kernel::thread_id();
+    head.at = kernel::now();
+    // A wake-up costs the target microseconds; the tracer also looks on a timer.
+    let urgent = matches!(kind, Kind::Code | Kind::Fork | Kind::Exec | Kind::Exit);
+    let filling = EVENTS.query(BPF_RB_AVAIL_DATA.into()) > u64::from(EVENT_BUFFER_BYTES / 8);
+    let wake = if urgent || filling { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    // SAFETY: as above.
+    let bytes = unsafe { core::slice::from_raw_parts(event.cast::<u8>(), length) };
+    let sent = EVENTS.output::<[u8]>(bytes, wake.into()).is_ok();
+    if !sent {
+        target::lose(book, Loss::Events);
+    }
+    sent
+}

@@ -1,0 +1,72 @@
+//! Every map. Hash maps grow on demand, so an idle tracer holds little more than their buckets.
+
+use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_NOEXIST};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap, RingBuf};
+use tracer_common::book::Book;
+use tracer_common::ledger::{Account, Block, Cohort, Pool, Site};
+use tracer_common::limits;
+use tracer_common::table::Page;
+
+use crate::thread::Thread;
+
+/// From a pid to its index in `BOOKS`.
+#[map]
+pub static PROCESSES: HashMap<u32, u32> = HashMap::with_max_entries(limits::PROCESSES, 0);
+#[map]
+pub static BOOKS: Array<Book> = Array::with_max_entries(limits::PROCESSES, BPF_F_MMAPABLE);
+/// By ledger and thread id.
+#[map]
+pub static THREADS: HashMap<u64, Thread> = growing(limits::THREADS);
+#[map]
+pub static BLOCKS: HashMap<u64, Block> = growing(limits::DEFAULT_BLOCKS);
+#[map]
+pub static ACCOUNTS: HashMap<u64, Account> = growing(limits::ACCOUNTS);
+#[map]
+pub static SITES: HashMap<u64, Site> = growing(limits::DEFAULT_SITES);
+#[map]
+pub static COHORTS: HashMap<u64, Cohort> = growing(limits::COHORTS);
+#[map]
+pub static POOLS: HashMap<u64, Pool> = growing(limits::POOLS);
+#[map]
+pub static TABLES: HashMap<u64, Page> = growing(limits::TABLE_PAGES);
+#[map]
+pub static FRAME_CACHE: Array<[u64; 3]> = Array::with_max_entries(1 << limits::FRAME_CACHE_BITS, 0);
+#[map]
+pub static EVENTS: RingBuf = RingBuf::with_byte_size(limits::EVENT_BUFFER_BYTES, 0);
+/// What new entries are copied from: most are too large for the stack.
+#[map]
+static ZEROS: Array<[u64; ZERO_WORDS]> = Array::with_max_entries(1, 0);
+
+const ZERO_WORDS: usize = 512;
+
+const fn growing<V>(entries: u32) -> HashMap<u64, V> {
+    HashMap::with_max_entries(entries, BPF_F_NO_PREALLOC)
+}
+
+#[inline(always)]
+pub fn entry<V>(map: &HashMap<u64, V>, key: u64) -> Option<&'static mut V> {
+    // SAFETY: the kernel keeps an entry's memory while a program runs. Fields that threads share change
+    // through `atomic`.
+    map.get_ptr_mut(key).map(|value| unsafe { &mut *value })
+}
+
+#[inline(always)]
+pub fn element<V>(array: &Array<V>, index: u32) -> Option<&'static mut V> {
+    // SAFETY: as for `entry`.
+    array.get_ptr_mut(index).map(|value| unsafe { &mut *value })
+}
+
+/// None if the map is full.
+#[inline(always)]
+pub fn entry_or_zeros<V>(map: &HashMap<u64, V>, key: u64) -> Option<&'static mut V> {
+    const { assert!(size_of::<V>() <= ZERO_WORDS * 8) };
+    if let Some(value) = entry(map, key) {
+        return Some(value);
+    }
+    // SAFETY: the zeros are large enough, and every value type is plain integers.
+    let zeros = unsafe { &*ZEROS.get_ptr(0)?.cast::<V>() };
+    // Losing a race to insert is as good as winning it.
+    let _ = map.insert(key, zeros, BPF_NOEXIST.into());
+    entry(map, key)
+}
