@@ -9,3 +9,4 @@ pub mod model;
 pub mod elf;
 pub mod hotspot;
 pub mod render;
+pub mod top;

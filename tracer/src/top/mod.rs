@@ -1,0 +1,80 @@
+//! The live terminal view: processes, then categories, then sites.
+
+mod app;
+mod draw;
+mod history;
+mod keys;
+mod rows;
+mod source;
+
+use std::io::{IsTerminal, stdin, stdout};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, Event};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+
+use self::app::App;
+pub use self::source::Source;
+use self::source::Worker;
+
+/// How soon an answer from the source, or a signal, is noticed.
+const POLL: Duration = Duration::from_millis(50);
+
+/// Call before anything costly is set up.
+pub fn require_terminal() -> Result<()> {
+    ensure!(
+        stdin().is_terminal() && stdout().is_terminal(),
+        "top needs a terminal: in a script, use --interval or `nmt-trace query`"
+    );
+    Ok(())
+}
+
+pub fn run(mut source: impl Source, interval: Duration) -> Result<()> {
+    let mut app = App::default();
+    app.receive(source.snapshot(None, false)?);
+
+    let stop = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
+        signal_hook::flag::register(signal, stop.clone())?;
+    }
+    let worker = Worker::start(source, interval);
+
+    // A line on stderr would tear the screen; what matters is in each process's notices.
+    let verbosity = log::max_level();
+    log::set_max_level(log::LevelFilter::Off);
+    // This also restores the terminal on a panic.
+    let outcome = ratatui::run(|terminal| interact(terminal, &mut app, &worker, &stop));
+    log::set_max_level(verbosity);
+    outcome
+}
+
+fn interact(
+    terminal: &mut DefaultTerminal,
+    app: &mut App,
+    worker: &Worker,
+    stop: &AtomicBool,
+) -> Result<()> {
+    let colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let mut stale = true;
+    while !app.quit && !stop.load(Ordering::Relaxed) {
+        while let Some(news) = worker.news()? {
+            app.hear(news);
+            stale = true;
+        }
+        if stale {
+            terminal.draw(|frame| draw::screen(frame, app, colour))?;
+        }
+        stale = event::poll(POLL)?;
+        if stale
+            && let Event::Key(key) = event::read()?
+            && let Some(order) = keys::press(app, key)
+        {
+            worker.order(order);
+        }
+    }
+    Ok(())
+}
