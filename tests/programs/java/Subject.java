@@ -7,6 +7,7 @@ import java.util.concurrent.*;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.concurrent.locks.LockSupport;
 import java.util.zip.Deflater;
+import javax.tools.ToolProvider;
 
 /**
  * Each argument is a step: actions such as "classes=100" joined by commas. After a step it prints its
@@ -47,12 +48,10 @@ public class Subject {
     }
 
     static void act(String verb, String argument) throws Exception {
-        if (verb.equals("load")) {
-            System.load(argument);
-            return;
-        }
-        int count = Integer.parseInt(argument);
+        int count = argument.startsWith("/") ? 0 : Integer.parseInt(argument);
         switch (verb) {
+            case "load": System.load(argument); break;
+            case "javac": compile(new File(argument)); break;
             case "idle": break;
             case "classes": loadClasses(count); break;
             case "unload": loaded.clear(); System.gc(); System.gc(); break;
@@ -77,6 +76,14 @@ public class Subject {
         }
         for (int i = 0; i < count; i++) {
             loaded.add(Array.newInstance(new Loader().define(code.toByteArray()), 0));
+        }
+    }
+
+    static void compile(File directory) {
+        File[] sources = directory.listFiles((parent, name) -> name.endsWith(".java"));
+        String[] paths = Arrays.stream(sources).map(File::getPath).toArray(String[]::new);
+        if (ToolProvider.getSystemJavaCompiler().run(null, null, null, paths) != 0) {
+            throw new AssertionError("javac failed");
         }
     }
 
