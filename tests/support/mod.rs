@@ -3,6 +3,7 @@
 mod books;
 mod cgroup;
 mod child;
+mod daemon;
 mod java;
 mod nmt_report;
 mod program;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 pub use books::{Books, proc_bytes};
 pub use cgroup::Cgroup;
 pub use child::{Lines, Spawned, children, stdout_of};
+pub use daemon::{Daemon, http_exchange, http_get};
 pub use java::Jdk;
 pub use nmt_report::{Figure, NmtReport};
 pub use program::Program;

@@ -35,7 +35,7 @@ impl Redis {
         figure.and_then(|figure| figure.trim().parse().ok()).expect("used_memory")
     }
 
-    fn client(&self, program: &str) -> Command {
+    pub fn client(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.args(["-h", "127.0.0.1", "-p", &self.port.to_string()]);
         command

@@ -1,6 +1,8 @@
 //! `cargo xtask bench`. Each benchmark runs as root with the release build, and prints Markdown.
 
 mod contender;
+mod daemon_host;
+mod daemon_redis;
 mod measure;
 mod pairs;
 mod programs;
@@ -25,6 +27,9 @@ const BENCHMARKS: &[Benchmark] = &[
     ("startup", startup::run),
     ("redis", redis::run),
     ("stress", stress::run),
+    ("daemon-redis", daemon_redis::run),
+    ("daemon-host", daemon_host::thousand),
+    ("daemon-churn", daemon_host::churn),
 ];
 
 #[derive(clap::Args)]

@@ -1,0 +1,64 @@
+//! What the daemon at `maps` adds to each request of redis-server, watched or not.
+
+use std::process::Command;
+
+use anyhow::Result;
+use nmt_trace_tests::{Cgroup, Daemon, Redis, stdout_of};
+
+use super::measure::{cpu_time, median, table};
+
+const ROUNDS: usize = 40;
+const BURSTS: usize = 5;
+/// Of each of SET and GET. Unpipelined, so that system calls are as large a share as they can be.
+const REQUESTS: u32 = 2000;
+const CASES: [&str; 4] = ["No daemon", "No daemon again (the noise)", "Unwatched", "Watched"];
+
+pub fn run() -> Result<()> {
+    let (redis, empty) = (Redis::start(), Cgroup::create());
+    let pid = redis.pid().to_string();
+    // On one core, the scheduler's choice of cores adds no noise.
+    stdout_of(Command::new("taskset").args(["-p", "1", &pid]));
+    micros_a_request(&redis);
+
+    let mut rounds = [[0.0; CASES.len()]; ROUNDS];
+    for (number, round) in rounds.iter_mut().enumerate() {
+        // The order turns, so that drift favours no case.
+        for case in (0..CASES.len()).map(|turn| (turn + number) % CASES.len()) {
+            let daemon = match CASES[case] {
+                "Unwatched" => Some(Daemon::on(&empty, &[])),
+                "Watched" => Some(Daemon::start(&["--pid", &pid])),
+                _ => None,
+            };
+            round[case] = micros_a_request(&redis);
+            if let Some(daemon) = daemon {
+                daemon.trace.stop();
+            }
+        }
+    }
+
+    table(&["redis-server", "µs of CPU a request", "Median change", "95% interval", "Goal"]);
+    for (case, name) in CASES.iter().enumerate() {
+        let micros = median(rounds.iter().map(|round| round[case]));
+        let mut changes = rounds.map(|round| 100.0 * (round[case] / round[0] - 1.0));
+        changes.sort_by(f64::total_cmp);
+        // The sign test's interval of a median, which a few disturbed rounds do not widen.
+        let outside = (ROUNDS as f64 / 2.0 - 0.98 * (ROUNDS as f64).sqrt()) as usize;
+        let (low, high) = (changes[outside], changes[ROUNDS - 1 - outside]);
+        let goal = if *name == "Watched" { "under 2%" } else { "" };
+        let change = median(changes);
+        println!("| {name} | {micros:.2} | {change:+.1}% | {low:+.1}% to {high:+.1}% | {goal} |");
+    }
+    Ok(())
+}
+
+fn micros_a_request(redis: &Redis) -> f64 {
+    let client = redis.client("redis-benchmark");
+    let mut load = Command::new("taskset");
+    load.arg("1").arg(client.get_program()).args(client.get_args());
+    load.args(format!("-q -t set,get -c 1 -r 1000 -d 100 -n {REQUESTS}").split(' '));
+    median((0..BURSTS).map(|_| {
+        let before = cpu_time(redis.pid());
+        stdout_of(&mut load);
+        (cpu_time(redis.pid()) - before).as_secs_f64() * 1e6 / f64::from(2 * REQUESTS)
+    }))
+}
