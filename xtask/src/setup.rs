@@ -27,6 +27,7 @@ apt-get "$@" > /dev/null"#;
 #[rustfmt::skip]
 const TEST_PACKAGES: &[&str] = &[
     "bpftool",
+    "chromium",
     "curl",
     "dwz",
     "g++",
