@@ -8,5 +8,6 @@ pub mod model;
 
 pub mod elf;
 pub mod hotspot;
+pub mod process;
 pub mod render;
 pub mod top;
