@@ -6,6 +6,7 @@ pub mod daemon;
 pub mod fleet;
 pub mod model;
 
+pub mod cli;
 pub mod elf;
 pub mod hotspot;
 pub mod process;

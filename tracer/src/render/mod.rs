@@ -18,6 +18,9 @@ use self::folded::Folded;
 use crate::model::scale::Scale;
 use crate::model::snapshot::Snapshot;
 
+pub const NO_PPROF_DIFF: &str =
+    "a diff has no pprof form: write both profiles and use `go tool pprof -diff_base`";
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     /// The layout of HotSpot's NMT report
@@ -93,9 +96,7 @@ pub fn diff(before: &Snapshot, after: &Snapshot, options: &Options) -> Result<Ve
     match options.format {
         Format::Text => Ok(text::diff(before, after, options).into_bytes()),
         Format::Json => json::diff(before, after, options),
-        Format::Pprof => bail!(
-            "a diff has no pprof form: write both profiles and use `go tool pprof -diff_base`"
-        ),
+        Format::Pprof => bail!(NO_PPROF_DIFF),
         Format::Folded => Ok(Folded::diff(before, after).text().into_bytes()),
         Format::Flamegraph => flamegraph::diff(before, after),
         Format::Html => html::diff(before, after, options),

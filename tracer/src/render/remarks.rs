@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use crate::model::scale::human;
-use crate::model::site::{Site, Verdict};
 use crate::model::snapshot::{Exit, Level, MallocState, Process, Snapshot};
+use crate::model::verdict;
 use crate::model::words::{elapsed, span};
 
 /// `level summary, traced for 20s, exited with status 0`.
@@ -108,14 +108,9 @@ pub fn doubts(snapshot: &Snapshot) -> Vec<String> {
 
 /// What to say in place of suspects.
 pub fn no_suspects(process: &Process) -> String {
-    let sites = process.sites.as_deref().unwrap_or_default();
-    let open = |site: &&Site| {
-        site.live_bytes() > 0 && matches!(site.verdict, None | Some(Verdict::Undecided))
-    };
-    match sites.iter().filter(open).count() {
+    match verdict::undecided(process).count() {
         0 => "none".into(),
-        open => {
-            format!("none so far; {open} of {} sites hold memory and are undecided", sites.len())
-        }
+        1 => "none so far; 1 site is undecided".into(),
+        open => format!("none so far; {open} sites are undecided"),
     }
 }

@@ -157,3 +157,14 @@ pub fn suspects(process: &Process) -> Vec<&Site> {
 pub fn leaked_bytes(process: &Process) -> u64 {
     suspects(process).iter().map(|site| site.live_bytes()).fold(0, u64::saturating_add)
 }
+
+/// The sites that hold memory and have no verdict yet.
+pub fn undecided(process: &Process) -> impl Iterator<Item = &Site> {
+    let open = |site: &&Site| matches!(site.verdict, None | Some(Verdict::Undecided));
+    process
+        .sites
+        .iter()
+        .flatten()
+        .filter(|site| site.live_bytes() > 0 && !site.backs_malloc())
+        .filter(open)
+}

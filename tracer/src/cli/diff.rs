@@ -1,0 +1,34 @@
+//! `nmt-trace diff`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::output::{OutputArgs, Purpose};
+use super::report::{load, warn_without_sites};
+use super::values::misuse;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The baseline. Given alone, a series: its first snapshot is compared with its last
+    before: PathBuf,
+    /// The later snapshot. Of a series, in either place, the last is used
+    after: Option<PathBuf>,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut snapshots = load(&args.before, &args.output)?;
+    if let Some(after) = &args.after {
+        snapshots = snapshots.pop().into_iter().chain(load(after, &args.output)?).collect();
+    }
+    let [before, .., after] = &snapshots[..] else {
+        return Err(misuse("that file holds one snapshot: name a second to compare it with"));
+    };
+    warn_without_sites(before, args.output.format());
+    warn_without_sites(after, args.output.format());
+    args.output.open_for(Purpose { diff: true, ..Purpose::default() })?.diff(before, after)?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,73 @@
+//! The command line: one file a subcommand.
+
+pub mod console;
+mod diff;
+pub mod output;
+mod report;
+pub mod values;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Native memory tracking for any running Linux process
+#[derive(Parser)]
+#[command(name = "nmt-trace", version, max_term_width = 100)]
+#[command(
+    arg_required_else_help = true,
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true
+)]
+#[command(override_usage = "\
+nmt-trace [OPTIONS] --pid PID[,PID...]
+       nmt-trace [OPTIONS] -- COMMAND [ARG...]
+       nmt-trace SUBCOMMAND ...")]
+#[command(subcommand_help_heading = "Subcommands")]
+#[command(after_help = "Exit status: 0 done, 1 failed, 2 wrong usage, 3 leak gate. \
+A launched command's own failure is passed on.")]
+struct Cli {
+    #[command(subcommand)]
+    subcommand: Subcommand,
+    /// Show diagnostics, the kernel side's too
+    #[arg(short, long, global = true)]
+    verbose: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Subcommand {
+    /// Render a saved snapshot (needs no root)
+    Report(report::Args),
+    /// Compare two saved snapshots (needs no root)
+    Diff(diff::Args),
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    console::start_logging(cli.verbose);
+    run(cli).unwrap_or_else(|error| match error.downcast::<clap::Error>() {
+        Ok(misuse) => misuse.exit(),
+        Err(error) if error.is::<output::ReaderLeft>() => ExitCode::SUCCESS,
+        Err(error) => {
+            log::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    })
+}
+
+fn run(cli: Cli) -> Result<ExitCode> {
+    match cli.subcommand {
+        Subcommand::Report(args) => report::run(args),
+        Subcommand::Diff(args) => diff::run(args),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_options_are_consistent() {
+        super::Cli::command().debug_assert();
+    }
+}

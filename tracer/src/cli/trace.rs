@@ -1,0 +1,238 @@
+//! The main job: attach or launch, wait, report.
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitCode, ExitStatus};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::console;
+use super::engine::EngineArgs;
+use super::interrupt::Interrupt;
+use super::output::{Output, OutputArgs, Purpose, ReaderLeft};
+use super::values::{self, Overhead, misuse};
+use crate::model::scale::human;
+use crate::model::snapshot::{Level, Snapshot};
+use crate::model::words::span;
+use crate::model::{printable, verdict};
+use crate::process::{self, Launch, Running};
+use crate::render::{self, remarks};
+use crate::tracing::{Config, Depth, Plan, Tracer};
+
+/// How soon a signal is noticed.
+const POLL: Duration = Duration::from_millis(20);
+/// Ctrl-C reaches a launched command too; this is its time to end and leave final books.
+const GRACE: Duration = Duration::from_millis(300);
+const LEAK_GATE: u8 = 3;
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(group = clap::ArgGroup::new("target").required(true))]
+pub struct Args {
+    /// Attach to these running processes; they are never stopped
+    #[arg(short, long, value_name = "PID", value_delimiter = ',', group = "target")]
+    pid: Vec<u32>,
+    /// Launch this command, and report on stderr when it exits
+    #[arg(last = true, value_name = "COMMAND", group = "target")]
+    command: Vec<OsString>,
+    /// How much to trace [default: summary; detail for formats that show stacks]
+    #[arg(long, value_enum)]
+    level: Option<Level>,
+    /// Stop after this long, instead of at Ctrl-C or the target's exit
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    duration: Option<Duration>,
+    /// Also report this often; JSON is then one snapshot a line
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    interval: Option<Duration>,
+    /// Take a baseline at attach, and print each report as a diff against it
+    #[arg(long)]
+    diff: bool,
+    /// Trace the children too, each as a process of its own
+    #[arg(long)]
+    follow_forks: bool,
+    /// Exit with 3 if the sites judged to leak hold more than this; implies --level detail
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    fail_on_leak: Option<u64>,
+    /// Drop a process to the maps level if probes take more of one core than this, such as 5%
+    #[arg(long, value_name = "PERCENT", default_value = "off", value_parser = values::overhead)]
+    max_overhead: Overhead,
+    #[command(flatten)]
+    engine: EngineArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+impl Args {
+    fn plan(&self) -> Result<Plan> {
+        let level = match self.level {
+            _ if self.fail_on_leak.is_some() => Level::Detail,
+            Some(level) => level,
+            None if self.output.format().needs_sites() => Level::Detail,
+            None => Level::Summary,
+        };
+        if level == Level::Maps && self.engine.sample_bytes.is_some() {
+            return Err(misuse("--sample-bytes samples malloc, which --level maps does not trace"));
+        }
+        Ok(Plan { follow_forks: self.follow_forks, ..self.engine.plan(level, self.max_overhead) })
+    }
+}
+
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    args.pid.sort_unstable();
+    args.pid.dedup();
+    let (plan, launching) = (args.plan()?, !args.command.is_empty());
+    let purpose =
+        Purpose { diff: args.diff, series: args.interval.is_some(), on_stderr: launching };
+    let output = args.output.open_for(purpose)?;
+    let config = Config { poll_resident: true, ..args.engine.config()? };
+    args.pid.iter().try_for_each(|&pid| process::check(pid))?;
+
+    // The command is forked before there are threads, handlers or raised limits to inherit.
+    let launch = launching.then(|| Launch::prepare(&args.command)).transpose()?;
+    let interrupt = Interrupt::listen()?;
+    let tracer = Tracer::start(config)?;
+    args.pid.iter().try_for_each(|&pid| tracer.attach(pid, plan))?;
+    let command = launch.map(|launch| tracer.launch(launch, plan)).transpose()?;
+    let baseline = args.diff.then(|| tracer.snapshot(None, Depth::FULL)).transpose()?;
+    announce(&args, plan, command.as_ref());
+
+    let mut session = Session { tracer, output, baseline };
+    let ended =
+        session.wait(&args, &interrupt)? || launching && session.tracer.wait_for_exit(GRACE);
+    let last = session.tracer.snapshot(None, Depth::FULL)?;
+    session.report_or_rescue(&last)?;
+
+    let leaks = args.fail_on_leak.is_some_and(|limit| exceeds(&last, limit));
+    let failure = command.and_then(|command| outcome(command, ended)).filter(|&code| code != 0);
+    Ok(ExitCode::from(failure.unwrap_or(if leaks { LEAK_GATE } else { 0 })))
+}
+
+fn announce(args: &Args, plan: Plan, command: Option<&Running>) {
+    let pids = args.pid.iter().copied().chain(command.map(Running::pid));
+    let pids: Vec<String> = pids.map(|pid| pid.to_string()).collect();
+    let until = match args.duration {
+        Some(duration) => format!("for {}", span(duration)),
+        None if command.is_some() => "until it exits".into(),
+        None => "until Ctrl-C".into(),
+    };
+    log::info!("tracing {} at level {} {until}", pids.join(", "), plan.level);
+}
+
+struct Session {
+    tracer: Tracer,
+    output: Output,
+    baseline: Option<Snapshot>,
+}
+
+impl Session {
+    /// Reports at intervals until it is time for the last one. True if every target has ended.
+    fn wait(&mut self, args: &Args, interrupt: &Interrupt) -> Result<bool> {
+        let started = Instant::now();
+        let (end, interval) =
+            (args.duration.unwrap_or(Duration::MAX), args.interval.unwrap_or(Duration::MAX));
+        let mut next_report = interval;
+        // A launched command shares the terminal, and a status line would garble its output.
+        let has_status =
+            args.command.is_empty() && std::io::IsTerminal::is_terminal(&std::io::stderr());
+        let mut next_status = if has_status { Duration::ZERO } else { Duration::MAX };
+        loop {
+            let now = started.elapsed();
+            if now >= end || interrupt.happened() {
+                return Ok(false);
+            }
+            if now >= next_report {
+                let snapshot = self.tracer.snapshot(None, Depth::FULL)?;
+                self.report_or_rescue(&snapshot)?;
+                // A report that took long is not made up for with a burst.
+                next_report = (next_report + interval).max(started.elapsed() + interval / 2);
+            }
+            if now >= next_status {
+                console::show_status(&self.status(now)?);
+                next_status = now + Duration::from_secs(1);
+            }
+            let next = end.min(next_report).saturating_sub(started.elapsed());
+            if self.tracer.wait_for_exit(next.min(POLL)) {
+                return Ok(true);
+            }
+        }
+    }
+
+    fn status(&self, elapsed: Duration) -> Result<String> {
+        let glance = Depth { resident_max_age: Duration::MAX, sites: false, history: false };
+        let snapshot = self.tracer.snapshot(None, glance)?;
+        let mut total = crate::model::usage::Usage::default();
+        snapshot
+            .processes
+            .iter()
+            .filter(|p| !p.exited)
+            .for_each(|p| total.add_current(&p.total.usage));
+        let mut parts = vec![
+            span(Duration::from_secs(elapsed.as_secs())),
+            format!("committed {}", human(total.committed)),
+        ];
+        parts.extend(total.malloc.bytes.map(|bytes| format!("malloc {}", human(bytes))));
+        let costs =
+            snapshot.processes.iter().filter_map(|process| Some(process.cost?.share_of_core));
+        parts.extend(
+            costs.reduce(|a, b| a + b).map(|share| format!("cost {:.1}% of a core", share * 100.0)),
+        );
+        parts.extend(remarks::doubts(&snapshot));
+        Ok(parts.join(", "))
+    }
+
+    /// What was traced cannot be traced again, so a report that cannot be written goes to stderr.
+    fn report_or_rescue(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let written = match &self.baseline {
+            Some(baseline) => self.output.diff(baseline, snapshot),
+            None => self.output.snapshot(snapshot),
+        };
+        if written.as_ref().is_err_and(|error| !error.is::<ReaderLeft>()) {
+            let text = render::snapshot(snapshot, &render::Options::default())?;
+            log::error!(
+                "here is the report that could not be written:\n{}",
+                String::from_utf8_lossy(&text)
+            );
+        }
+        written
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        console::clear_status();
+    }
+}
+
+fn exceeds(snapshot: &Snapshot, limit: u64) -> bool {
+    let leaked = snapshot.processes.iter().map(verdict::leaked_bytes).fold(0, u64::saturating_add);
+    if leaked > limit {
+        log::error!(
+            "sites judged to leak hold {}, over the limit of {}",
+            human(leaked),
+            human(limit)
+        );
+        return true;
+    }
+    for process in &snapshot.processes {
+        let undecided =
+            verdict::undecided(process).map(|site| site.live_bytes()).fold(0, u64::saturating_add);
+        if undecided > limit {
+            let (comm, size) = (printable(&process.comm), human(undecided));
+            log::warn!(
+                "no leak is proven, but sites of {comm} that hold {size} are undecided: run longer, or lower --age-unit"
+            );
+        }
+    }
+    false
+}
+
+/// The command's status as a shell gives it; None if it is left running.
+fn outcome(command: Running, ended: bool) -> Option<u8> {
+    let pid = command.pid();
+    let status: Option<ExitStatus> = if ended { Some(command.wait()) } else { command.status() };
+    if status.is_none() {
+        log::warn!("the command is still running, untraced, as process {pid}");
+    }
+    status?.code().or(status?.signal().map(|signal| 128 + signal)).map(|code| code as u8)
+}
