@@ -2,14 +2,18 @@
 
 pub mod console;
 mod diff;
+mod fleet;
+mod manuals;
 pub mod output;
+mod query;
+mod question;
 mod report;
 pub mod values;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Native memory tracking for any running Linux process
 #[derive(Parser)]
@@ -40,6 +44,15 @@ enum Subcommand {
     Report(report::Args),
     /// Compare two saved snapshots (needs no root)
     Diff(diff::Args),
+    /// Ask the daemon about a process or the host, as with jcmd
+    Query(query::Args),
+    /// Sum up many daemons through Prometheus (needs no root)
+    Fleet(fleet::Args),
+    /// Print a shell's completion script
+    Completions(manuals::Completions),
+    /// Write the manual pages into a directory
+    #[command(hide = true)]
+    ManPages(manuals::ManPages),
 }
 
 pub fn main() -> ExitCode {
@@ -59,6 +72,10 @@ fn run(cli: Cli) -> Result<ExitCode> {
     match cli.subcommand {
         Subcommand::Report(args) => report::run(args),
         Subcommand::Diff(args) => diff::run(args),
+        Subcommand::Query(args) => query::run(args),
+        Subcommand::Fleet(args) => fleet::run(args),
+        Subcommand::Completions(args) => manuals::completions(args, Cli::command()),
+        Subcommand::ManPages(args) => manuals::man_pages(args, Cli::command()),
     }
 }
 

@@ -102,7 +102,7 @@ impl Output {
         self.write(&render::diff(before, after, &self.options)?)
     }
 
-    fn write(&mut self, report: &[u8]) -> Result<()> {
+    pub fn write(&mut self, report: &[u8]) -> Result<()> {
         match &mut self.sink {
             Sink::Stream(file) => stream(file, report),
             Sink::Replace(path) => {

@@ -1,0 +1,79 @@
+//! `nmt-trace query`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::output::{self, Output, OutputArgs, Purpose};
+use super::question::{Question, Verb};
+use super::values::misuse;
+use crate::daemon::client::Client;
+use crate::daemon::host_summary;
+use crate::daemon::protocol::DEFAULT_SOCKET;
+use crate::model::snapshot::{Level, Snapshot};
+use crate::render::{Format, Options};
+
+#[derive(clap::Args)]
+#[command(override_usage = "nmt-trace query [OPTIONS] [PID] [VERB] [scale=UNIT]")]
+pub struct Args {
+    /// A pid, or none for the whole host; then summary (the default), detail, baseline,
+    /// summary.diff, detail.diff or level=maps|summary|detail; then scale=MB if you like
+    #[arg(value_name = "WORD")]
+    words: Vec<String>,
+    /// The daemon's control socket
+    #[arg(long, value_name = "PATH", default_value = DEFAULT_SOCKET)]
+    socket: PathBuf,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    let Question { pid, verb, scale } =
+        Question::parse(&args.words).map_err(|error| misuse(&error.to_string()))?;
+    args.output.scale = scale.unwrap_or(args.output.scale);
+    let client = Client::new(args.socket);
+    let shows_stacks = args.output.format().needs_sites();
+    match verb {
+        Verb::Baseline => {
+            client.set_baseline(pid)?;
+            output::print(b"Baseline taken\n")?;
+        }
+        Verb::SetLevel { pid, level } => {
+            client.set_level(pid, level)?;
+            output::print(format!("Process {pid} is now at level {level}\n").as_bytes())?;
+        }
+        Verb::Report { detail } => {
+            let output = args.output.open()?;
+            show(output, pid, detail, None, client.snapshot(pid, detail || shows_stacks)?)?;
+        }
+        Verb::Diff { detail } => {
+            let output = args.output.open_for(Purpose { diff: true, ..Purpose::default() })?;
+            let (baseline, now) = client.since_baseline(pid, detail || shows_stacks)?;
+            show(output, pid, detail, Some(baseline), now)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn show(
+    mut output: Output,
+    pid: Option<u32>,
+    detail: bool,
+    baseline: Option<Snapshot>,
+    now: Snapshot,
+) -> Result<()> {
+    let Options { format, scale, top, .. } = output.options;
+    if let (Some(pid), true) = (pid, detail)
+        && now.processes.iter().any(|process| process.level < Level::Detail)
+    {
+        log::info!("for the stacks of new malloc calls, run `nmt-trace query {pid} level=detail`");
+    }
+    if pid.is_none() && !detail && format == Format::Text {
+        return output.write(host_summary::render(&now, baseline.as_ref(), scale, top)?.as_bytes());
+    }
+    match baseline {
+        Some(baseline) => output.diff(&baseline, &now),
+        None => output.snapshot(&now),
+    }
+}
