@@ -2,6 +2,7 @@
 
 mod bench;
 mod build;
+mod dist;
 mod setup;
 mod shell;
 mod test;
@@ -29,6 +30,8 @@ enum Task {
     Vm(vm::Args),
     /// Measure speed and memory, and print the tables as Markdown
     Bench(bench::Args),
+    /// Build the Debian package and the static binary
+    Dist(dist::Args),
     /// Only install what `test` and `vm` need
     Setup,
 }
@@ -39,6 +42,7 @@ fn main() -> Result<()> {
         Task::Test(args) => test::run(&args),
         Task::Vm(args) => vm::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Dist(args) => dist::run(&args),
         Task::Setup => setup::for_tests().and_then(|()| vm::prepare()),
     }
 }
