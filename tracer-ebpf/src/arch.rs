@@ -88,7 +88,11 @@ impl Hit<'_> {
     /// Where the return address was, at a return probe or an exit.
     #[inline(always)]
     pub fn spent_return_slot(self) -> u64 {
-        if self.cookie.at_ret() { self.return_slot() } else { self.registers.rsp.wrapping_sub(WORD) }
+        if self.cookie.at_ret() {
+            self.return_slot()
+        } else {
+            self.registers.rsp.wrapping_sub(WORD)
+        }
     }
 
     #[inline(always)]
@@ -98,6 +102,12 @@ impl Hit<'_> {
 
     #[inline(always)]
     pub fn result(self) -> u64 {
-        self.registers.rax
+        if self.cookie.at_ret() { self.argument(0) } else { self.registers.rax }
+    }
+
+    /// An exit may be a branch that goes the other way.
+    #[inline(always)]
+    pub fn leaves(self) -> bool {
+        self.cookie.leaves(self.registers.eflags)
     }
 }

@@ -22,7 +22,9 @@ pub struct Context<'a> {
 pub fn look_up(context: &mut Context, pc: u64) {
     let book = &*context.book;
     let key = mix(pc, load(&book.controls.epoch) ^ (book.code_generation + book.execs) << 48);
-    let Some(cached) = element(&FRAME_CACHE, (key >> (64 - FRAME_CACHE_BITS)) as u32) else { return };
+    let Some(cached) = element(&FRAME_CACHE, (key >> (64 - FRAME_CACHE_BITS)) as u32) else {
+        return;
+    };
     let frame = &mut context.thread.frame;
     // The entry is shared without a lock: one that is torn fails the check like one for another address.
     let (check, code, rule) = (load(&cached[0]), load(&cached[1]), load(&cached[2]));

@@ -50,7 +50,8 @@ pub fn now() -> u64 {
 
 #[inline(always)]
 pub fn tick() -> u64 {
-    let (first_tick_at, tick_nanos) = (setting(|it| &it.first_tick_at), setting(|it| &it.tick_nanos));
+    let (first_tick_at, tick_nanos) =
+        (setting(|it| &it.first_tick_at), setting(|it| &it.tick_nanos));
     Setup { first_tick_at, tick_nanos, ..Setup::default() }.tick(now())
 }
 

@@ -2,7 +2,9 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use tracer_common::book::{Book, Loss, flag};
-use tracer_common::ledger::{Account, Block, Floor, Flow, Gauge, Site, cohort_key, key, size_class};
+use tracer_common::ledger::{
+    Account, Block, Floor, Flow, Gauge, Site, cohort_key, key, size_class,
+};
 use tracer_common::limits::FLOORS;
 use tracer_common::owner::Owner;
 

@@ -5,7 +5,10 @@
 #![no_std]
 #![no_main]
 #![feature(core_intrinsics)]
-#![allow(internal_features, reason = "the BPF target has no atomic read-modify-write in `core::sync`")]
+#![allow(
+    internal_features,
+    reason = "the BPF target has no atomic read-modify-write in `core::sync`"
+)]
 
 mod arch;
 mod atomic;

@@ -3,6 +3,7 @@
 mod bench;
 mod build;
 mod dist;
+mod ebpf;
 mod setup;
 mod shell;
 mod test;
@@ -32,6 +33,8 @@ enum Task {
     Bench(bench::Args),
     /// Build the Debian package and the static binary
     Dist(dist::Args),
+    /// Rebuild the committed object of the kernel programs
+    Ebpf(ebpf::Args),
     /// Only install what `test` and `vm` need
     Setup,
 }
@@ -43,6 +46,7 @@ fn main() -> Result<()> {
         Task::Vm(args) => vm::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Dist(args) => dist::run(&args),
+        Task::Ebpf(args) => ebpf::run(&args),
         Task::Setup => setup::for_tests().and_then(|()| vm::prepare()),
     }
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use nmt_trace_tests::cargo;
 
-use crate::{build, setup};
+use crate::{build, ebpf, setup};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,6 +22,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut failed = Vec::new();
     let mut suites = args.suites.clone();
     if suites.is_empty() {
+        ebpf::check_fresh()?;
         let unprivileged = ["--workspace", "--exclude", "nmt-trace-tests", "--no-fail-fast"];
         if !cargo().args(["test", "--locked"]).args(unprivileged).status()?.success() {
             failed.push("the unprivileged tests");

@@ -135,7 +135,7 @@ fn describe_new_block(book: &mut Book, thread: &mut Thread) {
 fn finish(hit: Hit) -> Option<()> {
     // A return probe shares its cookie with the entry, but is never single-stepped.
     let cost = if hit.cookie.at_ret() { hit.cookie } else { tracer_common::probe::Cookie(0) };
-    let book = target::heap_book(cost)?;
+    let book = target::heap_book(cost).filter(|_| hit.leaves())?;
     let thread = target::known_thread(book)?;
     let slot = hit.spent_return_slot();
     if thread.heap.slot == slot {

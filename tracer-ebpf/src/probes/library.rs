@@ -35,7 +35,9 @@ pub fn announce(book: &mut Book, thread: &mut Thread, dentry: u64) {
     event.name = FileName([0; NAME_BYTES / 8]);
     let (to, from) = (event.name.0.as_mut_ptr().cast(), field(dentry, |it| &it.dentry_name));
     // SAFETY: the buffer is as long as stated, and the helper checks the source.
-    unsafe { helpers::generated::bpf_probe_read_kernel_str(to, NAME_BYTES as u32, from as *const _) };
+    unsafe {
+        helpers::generated::bpf_probe_read_kernel_str(to, NAME_BYTES as u32, from as *const _)
+    };
     event.head.owner = Owner::file(&event.name);
     let generation = atomic::add(&mut book.code_generation, 1);
     book.fresh_code[generation as usize % FRESH_CODE] = FreshCode {

@@ -31,8 +31,13 @@ pub fn acquire(book: &mut Book, thread: &mut Thread, address: u64) {
     if pool.generation == 0 {
         (pool.owner, pool.generation) = (Owner::rule(call.cookie.extra()), kernel::random() | 1);
     }
-    let block =
-        Block { size: call.size, site: pool_key, born: pool.generation, owner: pool.owner, weight: 1 };
+    let block = Block {
+        size: call.size,
+        site: pool_key,
+        born: pool.generation,
+        owner: pool.owner,
+        weight: 1,
+    };
     if call.cookie.releasable() && !ledger::put(book, address | POOL_BLOCK, &block) {
         return;
     }

@@ -18,7 +18,8 @@ fn on_fork(context: RawTracePointContext) -> u32 {
     let child_pid = kernel::pid_of(child);
     if book.controls.flags & flag::FORKS != 0 && child_pid != kernel::current_pid() {
         let shared = field(parent, |it| &it.task_mm) == field(child, |it| &it.task_mm);
-        let mut event = Event { argument: child_pid.into(), flags: shared.into(), ..Event::default() };
+        let mut event =
+            Event { argument: child_pid.into(), flags: shared.into(), ..Event::default() };
         events::send(book, &mut event, Kind::Fork);
     }
     0
@@ -51,7 +52,10 @@ fn on_thread_exit(context: RawTracePointContext) -> u32 {
         // Before the pid can be reused.
         let _ = PROCESSES.remove(kernel::current_pid());
         let pid = kernel::current_pid();
-        debug!(&context, "process {} ended with status {}, after {} probe hits", pid, status, book.quick_hits);
+        debug!(
+            &context,
+            "process {} ended with status {}, after {} probe hits", pid, status, book.quick_hits
+        );
     } else if ids as u32 == (ids >> 32) as u32 || book.late_thread_exits != 0 {
         atomic::add(&mut book.late_thread_exits, 1);
     } else {
