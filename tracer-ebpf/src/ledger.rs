@@ -45,7 +45,8 @@ pub fn acquire(book: &mut Book, address: u64, block: &mut Block) {
     let Some(account) = account(book, block.owner) else { return };
     let tick = kernel::tick();
     block.born = tick as u32;
-    if BLOCKS.insert(key(book.controls.ledger, address), &*block, BPF_NOEXIST.into()).is_err() {
+    let block = &*block;
+    if BLOCKS.insert(key(book.controls.ledger, address), block, BPF_NOEXIST.into()).is_err() {
         let mut stale = Block::default();
         if take(book, address, &mut stale) {
             target::lose(book, Loss::Frees);

@@ -46,10 +46,17 @@ fn build() -> Result<Vec<u8>> {
     shell::run(&mut cargo_for_bpf("build")?)?;
     let linked = target_dir().join("ebpf").join(TARGET).join("release/tracer-ebpf");
     let stripped = linked.with_extension("o");
+    let toolchain = setup::bpf_toolchain()?;
+    let llvm = |program: &str, options: &[&str]| {
+        shell::read(Command::new(program).envs(toolchain.clone()).args(options).arg(&linked))
+    };
+    // Mangled names hold a hash of the checkout's path.
+    let mangled = llvm("llvm-nm", &["--just-symbol-name", "--no-sort"])?;
+    let plain = llvm("llvm-nm", &["--just-symbol-name", "--no-sort", "--demangle"])?;
+    let renames = mangled.lines().zip(plain.lines()).filter(|(from, to)| from != to);
     let mut strip = Command::new("llvm-objcopy");
-    shell::run(
-        strip.envs(setup::bpf_toolchain()?).arg("--strip-debug").args([&linked, &stripped]),
-    )?;
+    strip.args(renames.map(|(from, to)| format!("--redefine-sym={from}={to}")));
+    shell::run(strip.envs(toolchain).arg("--strip-debug").args([&linked, &stripped]))?;
     Ok(fs::read(stripped)?)
 }
 
