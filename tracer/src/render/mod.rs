@@ -8,6 +8,8 @@ mod pprof;
 mod pprof_schema;
 pub mod remarks;
 mod stacks;
+#[cfg(test)]
+pub(crate) mod tests;
 mod text;
 
 use std::path::Path;

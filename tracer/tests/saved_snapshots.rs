@@ -1,0 +1,102 @@
+//! `report` and `diff` as a user runs them, without root.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+use std::process::Command;
+
+const SAMPLE: &str = include_str!("fixtures/every-field.json");
+
+/// A directory with the sample in `a.json`.
+fn directory() -> tempfile::TempDir {
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("a.json"), SAMPLE).unwrap();
+    directory
+}
+
+/// Runs a shell line in which `nmt` is the tracer; gives the status, stdout and stderr.
+fn shell(directory: &Path, line: &str) -> (i32, String, String) {
+    let output = Command::new("sh")
+        .args([
+            "-c",
+            &format!(r#"nmt() {{ "$0" "$@"; }}; {line}"#),
+            env!("CARGO_BIN_EXE_nmt-trace"),
+        ])
+        .current_dir(directory)
+        .output()
+        .unwrap();
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    (output.status.code().unwrap(), text(&output.stdout), text(&output.stderr))
+}
+
+#[test]
+fn the_extension_chooses_the_format() {
+    let directory = directory();
+    for (name, start) in [
+        ("r.html", &b"<!DOCTYPE"[..]),
+        ("r.svg", b"<?xml"),
+        ("r.pb.gz", b"\x1f\x8b"),
+        ("r", b"4242:"),
+    ] {
+        assert_eq!(
+            shell(directory.path(), &format!("nmt report a.json -o {name}")),
+            (0, "".into(), "".into())
+        );
+        assert!(fs::read(directory.path().join(name)).unwrap().starts_with(start), "{name}");
+    }
+}
+
+#[test]
+fn a_series_gives_its_last_snapshot_or_its_whole_change() {
+    let directory = directory();
+    let later = SAMPLE.replace(r#""instance": 2874"#, r#""instance": 2900"#);
+    fs::write(directory.path().join("series.json"), [SAMPLE, SAMPLE, &later].concat()).unwrap();
+    assert!(shell(directory.path(), "cat series.json | nmt report -").1.contains("classes #2900,"));
+    for line in ["nmt diff series.json", "nmt diff a.json series.json"] {
+        assert!(shell(directory.path(), line).1.contains("classes #2900 +26,"), "{line}");
+    }
+}
+
+#[test]
+fn output_keeps_links_permissions_and_streams() {
+    let directory = directory();
+    let (target, link) = (directory.path().join("private"), directory.path().join("link"));
+    fs::write(&target, "earlier").unwrap();
+    fs::set_permissions(&target, fs::Permissions::from_mode(0o600)).unwrap();
+    symlink(&target, &link).unwrap();
+    assert_eq!(
+        shell(directory.path(), "nmt report a.json -o link; head -n 1 private").1,
+        "4242:\n"
+    );
+    assert!(link.is_symlink());
+    assert_eq!(fs::metadata(target).unwrap().permissions().mode() & 0o777, 0o600);
+    let appended = "echo kept > log; nmt report a.json -o /dev/stdout >> log; head -n 2 log";
+    assert_eq!(shell(directory.path(), appended).1, "kept\n4242:\n");
+}
+
+#[test]
+fn mistakes_get_one_line_and_lose_nothing() {
+    let directory = directory();
+    for (line, status, cause) in [
+        ("nmt report none.json", 1, "none.json: No such file"),
+        ("nmt report .", 1, "directory"),
+        ("nmt report /dev/zero", 1, "not a JSON snapshot"),
+        ("head -c 900 a.json | nmt report -", 1, "cut short"),
+        ("nmt diff a.json a.json --format json | nmt report -", 1, "a diff"),
+        ("nmt report a.json -o a.json --format html", 1, "would overwrite"),
+        ("nmt report a.json -o none/r.txt", 1, "cannot write none/r.txt"),
+        ("nmt report a.json > /dev/full", 1, "No space left"),
+        ("nmt diff a.json", 2, "name a second"),
+        ("nmt diff a.json a.json -o d.pprof", 2, "no pprof form"),
+    ] {
+        let (code, stdout, stderr) = shell(directory.path(), line);
+        assert_eq!(
+            (code, stdout.as_str(), stderr.lines().count()),
+            (status, "", 1),
+            "{line}: {stderr}"
+        );
+        assert!(stderr.contains(cause), "{line}: {stderr}");
+    }
+    assert_eq!(fs::read_to_string(directory.path().join("a.json")).unwrap(), SAMPLE);
+    assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+}
