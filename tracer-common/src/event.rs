@@ -34,7 +34,7 @@ pub enum Kind {
     /// `argument` is the child's pid; `flags` is 1 if it shares its parent's memory.
     Fork,
     Exec,
-    /// The process's book has news of a thread's or its own end.
+    /// A thread that probes may hang on has ended; or, if `argument` is not 0, the process.
     Exit,
 }
 

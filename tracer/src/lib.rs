@@ -2,13 +2,23 @@
 //!
 //! Each module imports only those listed before it.
 
-pub mod daemon;
-pub mod fleet;
 pub mod model;
 
-pub mod cli;
 pub mod elf;
-pub mod hotspot;
+
 pub mod process;
+
+pub mod bpf;
+
+pub mod hotspot;
+
+pub mod tracing;
+
 pub mod render;
+
+pub mod daemon;
+pub mod fleet;
+
 pub mod top;
+
+pub mod cli;

@@ -63,6 +63,11 @@ fn on_nothing(_: ProbeContext) -> u32 {
     0
 }
 
+#[uretprobe]
+fn on_no_return(_: RetProbeContext) -> u32 {
+    0
+}
+
 #[inline(always)]
 fn begin(hit: Hit, diverted: bool) -> Option<()> {
     let book = target::heap_book(hit.cookie)?;

@@ -61,6 +61,6 @@ fn on_thread_exit(context: RawTracePointContext) -> u32 {
     } else {
         return 0;
     }
-    events::send(book, &mut Event::default(), Kind::Exit);
+    events::send(book, &mut Event { argument: book.end, ..Event::default() }, Kind::Exit);
     0
 }

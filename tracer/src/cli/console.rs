@@ -34,9 +34,10 @@ pub fn start_logging(verbose: bool) {
 struct Messages;
 
 impl log::Log for Messages {
-    /// Libraries and the kernel side are heard only with `-v`.
+    /// With `-v`, the kernel side and the libraries' warnings are heard too.
     fn enabled(&self, metadata: &Metadata) -> bool {
-        metadata.target().starts_with("nmt_trace") || log::max_level() >= Level::Debug
+        let ours = ["nmt_trace", "tracer_ebpf"].iter().any(|it| metadata.target().starts_with(it));
+        ours || metadata.level() <= Level::Warn && log::max_level() >= Level::Debug
     }
 
     fn log(&self, record: &Record) {

@@ -2,12 +2,16 @@
 
 pub mod console;
 mod diff;
+pub mod engine;
 mod fleet;
+mod interrupt;
 mod manuals;
 pub mod output;
 mod query;
 mod question;
 mod report;
+mod top;
+mod trace;
 pub mod values;
 
 use std::process::ExitCode;
@@ -32,10 +36,12 @@ nmt-trace [OPTIONS] --pid PID[,PID...]
 A launched command's own failure is passed on.")]
 struct Cli {
     #[command(subcommand)]
-    subcommand: Subcommand,
+    subcommand: Option<Subcommand>,
     /// Show diagnostics, the kernel side's too
     #[arg(short, long, global = true)]
     verbose: bool,
+    #[command(flatten)]
+    trace: trace::Args,
 }
 
 #[derive(clap::Subcommand)]
@@ -44,6 +50,8 @@ enum Subcommand {
     Report(report::Args),
     /// Compare two saved snapshots (needs no root)
     Diff(diff::Args),
+    /// Watch memory live in the terminal, alone or over a running daemon
+    Top(top::Args),
     /// Ask the daemon about a process or the host, as with jcmd
     Query(query::Args),
     /// Sum up many daemons through Prometheus (needs no root)
@@ -69,7 +77,9 @@ pub fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<ExitCode> {
-    match cli.subcommand {
+    let Some(subcommand) = cli.subcommand else { return trace::run(cli.trace) };
+    match subcommand {
+        Subcommand::Top(args) => top::run(args),
         Subcommand::Report(args) => report::run(args),
         Subcommand::Diff(args) => diff::run(args),
         Subcommand::Query(args) => query::run(args),

@@ -1,9 +1,12 @@
 //! What is measured and what follows from it. Nothing here touches the system.
 
+pub mod address_space;
 pub mod ages;
+pub mod books;
 pub mod diff;
 pub mod history;
 pub mod jvm;
+pub mod regions;
 pub mod saved;
 pub mod scale;
 pub mod site;

@@ -2,6 +2,12 @@
 
 mod hold;
 mod launch;
+mod maps;
+pub mod origins;
+pub mod resident;
+mod target;
 
 pub use hold::Holder;
 pub use launch::{Launch, Running};
+pub use maps::Mapping;
+pub use target::{Target, View, Vitals, check};

@@ -1,0 +1,169 @@
+//! The kernel side, loaded: its maps, its events and its probes. The only importer of aya.
+//!
+//! Nothing is pinned, so the kernel removes all of it when the tracer ends, however it ends.
+
+mod btf;
+mod events;
+mod map;
+mod multi;
+pub mod preflight;
+mod shelf;
+mod sys;
+mod tables;
+mod uprobes;
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use aya::maps::Map as AyaMap;
+use aya::programs::RawTracePoint;
+use aya::{Ebpf, EbpfLoader};
+use nix::time::{ClockId, clock_gettime};
+use tracer_common::kernel::Setup;
+use tracer_common::ledger::{Account, Block, Cohort, Pool, Site};
+
+pub use events::{Inbox, Message};
+pub use map::{Map, Plain};
+pub use shelf::BookSlot;
+pub use tables::{Table, Tables};
+pub use uprobes::{Links, Point, Scope, Uprobes};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("tracer.bpf.o");
+
+const TRACEPOINTS: [(&str, &str); 5] = [
+    ("on_thread_exit", "sched_process_exit"),
+    ("on_exec", "sched_process_exec"),
+    ("on_fork", "sched_process_fork"),
+    ("on_sys_exit", "sys_exit"),
+    ("on_sys_enter", "sys_enter"),
+];
+
+pub struct Capacity {
+    pub blocks: u32,
+    pub sites: u32,
+    pub pools: u32,
+}
+
+pub struct Kernel {
+    setup: Setup,
+    shelf: Arc<shelf::Shelf>,
+    tracepoints: Vec<OwnedFd>,
+    all_maps: Vec<OwnedFd>,
+    pub accounts: Map<u64, Account>,
+    pub sites: Map<u64, Site>,
+    pub cohorts: Map<u64, Cohort>,
+    pub pools: Map<u64, Pool>,
+    pub blocks: Map<u64, Block>,
+    /// Its values are the kernel side's own business.
+    pub threads: Map<u64, ()>,
+    pub tables: Arc<Tables>,
+    pub uprobes: Uprobes,
+    pub inbox: Arc<Inbox>,
+}
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct SetupBytes(Setup);
+
+// SAFETY: `Setup` is `repr(C)` integers without padding.
+unsafe impl aya::Pod for SetupBytes {}
+
+/// The clock that stamps events.
+pub fn now_nanos() -> u64 {
+    clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |now| Duration::from(now).as_nanos() as u64)
+}
+
+impl Kernel {
+    pub fn load(capacity: &Capacity, tick: Duration) -> Result<Self> {
+        preflight::require()?;
+        let setup = Setup {
+            pid_namespace: preflight::pid_namespace()?,
+            first_tick_at: now_nanos(),
+            tick_nanos: tick.as_nanos() as u64,
+            offsets: btf::offsets()?,
+        };
+        let mut ebpf = load_maps(&SetupBytes(setup), capacity)?;
+        let linked = multi::Linked::new(&ebpf)?;
+        let tracepoints = TRACEPOINTS
+            .iter()
+            .map(|(program, point)| {
+                attach_tracepoint(&mut ebpf, program, point)
+                    .with_context(|| format!("cannot attach to the {point} tracepoint"))
+            })
+            .collect::<Result<_>>()?;
+        let all_maps = ebpf.maps().map(|(_, map)| Ok(fd_of(map)?.try_clone_to_owned()?));
+        Ok(Self {
+            setup,
+            tracepoints,
+            all_maps: all_maps.collect::<Result<_>>()?,
+            shelf: shelf::Shelf::new(Map::open(&ebpf, "PROCESSES")?, map_fd(&ebpf, "BOOKS")?)?,
+            accounts: Map::open(&ebpf, "ACCOUNTS")?,
+            sites: Map::open(&ebpf, "SITES")?,
+            cohorts: Map::open(&ebpf, "COHORTS")?,
+            pools: Map::open(&ebpf, "POOLS")?,
+            blocks: Map::open(&ebpf, "BLOCKS")?,
+            threads: Map::open(&ebpf, "THREADS")?,
+            tables: Tables::new(Map::open(&ebpf, "TABLES")?),
+            inbox: Inbox::start(&mut ebpf)?,
+            uprobes: Uprobes::new(ebpf, linked),
+        })
+    }
+
+    /// Starts the events of a process.
+    pub fn open_book(&self, pid: u32, ledger: u64) -> Result<BookSlot> {
+        self.shelf.open(pid, ledger)
+    }
+
+    pub fn tick(&self) -> u64 {
+        self.setup.tick(now_nanos())
+    }
+
+    /// How often a tracepoint's program did not run, because it was running on that CPU already.
+    pub fn missed_runs(&self) -> u64 {
+        self.tracepoints.iter().filter_map(|fd| sys::recursion_misses(fd.as_fd()).ok()).sum()
+    }
+
+    /// What the kernel charges to our maps. Before Linux 6.4 it gives their size when full, so: None.
+    pub fn memory(&self) -> Option<u64> {
+        preflight::release_at_least(6, 4).then_some(())?;
+        self.all_maps.iter().map(|fd| sys::locked_memory(fd.as_fd())).sum()
+    }
+}
+
+fn load_maps(setup: &SetupBytes, capacity: &Capacity) -> Result<Ebpf> {
+    let log_level = log::max_level() as u8;
+    EbpfLoader::new()
+        .btf(None)
+        .override_global("SETUP", setup, true)
+        .override_global("AYA_LOG_LEVEL", &log_level, false)
+        .map_max_entries("BLOCKS", capacity.blocks)
+        .map_max_entries("SITES", capacity.sites)
+        .map_max_entries("POOLS", capacity.pools)
+        .load(OBJECT)
+        .context(
+            "cannot create the kernel's tables (try a smaller --max-blocks, or `nmt-trace doctor`)",
+        )
+}
+
+fn attach_tracepoint(ebpf: &mut Ebpf, name: &str, point: &str) -> Result<OwnedFd> {
+    let program: &mut RawTracePoint =
+        ebpf.program_mut(name).context("no such program")?.try_into()?;
+    program.load()?;
+    program.attach(point)?;
+    Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+}
+
+fn map_fd<'a>(ebpf: &'a Ebpf, name: &str) -> Result<BorrowedFd<'a>> {
+    fd_of(ebpf.map(name).with_context(|| format!("the kernel object has no map {name}"))?)
+}
+
+fn fd_of(map: &AyaMap) -> Result<BorrowedFd<'_>> {
+    match map {
+        AyaMap::Array(data) | AyaMap::HashMap(data) | AyaMap::RingBuf(data) => {
+            Ok(data.fd().as_fd())
+        }
+        _ => bail!("the kernel object has a map of an unexpected type"),
+    }
+}

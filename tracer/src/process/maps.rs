@@ -1,0 +1,104 @@
+//! The lines of `maps` and `smaps`. A path may hold any bytes, and there may be very many lines.
+
+use std::ffi::OsStr;
+use std::io::{self, BufRead};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Mapping {
+    pub range: Range<u64>,
+    pub accessible: bool,
+    pub executable: bool,
+    pub shared: bool,
+    pub file_offset: u64,
+    pub inode: u64,
+    /// A path, a name in brackets, or nothing; without " (deleted)".
+    pub name: Box<[u8]>,
+    /// 0 when read from `maps`.
+    pub resident: u64,
+}
+
+impl Mapping {
+    pub fn is_file(&self) -> bool {
+        self.name.starts_with(b"/")
+    }
+
+    pub fn path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.name))
+    }
+
+    pub fn base_name(&self) -> &[u8] {
+        self.path().file_name().unwrap_or_default().as_bytes()
+    }
+}
+
+/// Leaves out `[vsyscall]`, as `VmSize` does.
+pub fn parse(mut text: impl BufRead) -> io::Result<Vec<Mapping>> {
+    let (mut mappings, mut line) = (Vec::<Mapping>::new(), Vec::new());
+    while text.read_until(b'\n', &mut line)? != 0 {
+        if let Some(amount) = line.strip_prefix(b"Rss:") {
+            let kilobytes =
+                number(amount.trim_ascii().strip_suffix(b" kB").unwrap_or_default(), 10);
+            if let Some(last) = mappings.last_mut() {
+                last.resident = kilobytes.ok_or(io::ErrorKind::InvalidData)? * 1024;
+            }
+        } else if !line[0].is_ascii_uppercase() {
+            let mapping = header(&line).ok_or(io::ErrorKind::InvalidData)?;
+            // The file is read in pieces, between which a mapping may grow over those before it.
+            while mappings.last().is_some_and(|last| last.range.end > mapping.range.start) {
+                mappings.pop();
+            }
+            mappings.push(mapping);
+        }
+        line.clear();
+    }
+    mappings.retain(|mapping| *mapping.name != *b"[vsyscall]");
+    Ok(mappings)
+}
+
+fn header(line: &[u8]) -> Option<Mapping> {
+    let mut fields = line.strip_suffix(b"\n")?.splitn(6, |&byte| byte == b' ');
+    let mut ends = fields.next()?.split(|&byte| byte == b'-');
+    let range = number(ends.next()?, 16)?..number(ends.next()?, 16)?;
+    let (access, file_offset) = (fields.next()?, number(fields.next()?, 16)?);
+    let inode = number(fields.nth(1)?, 10)?;
+    let name = fields.next().unwrap_or_default().trim_ascii_start();
+    Some(Mapping {
+        range,
+        accessible: !access.starts_with(b"---"),
+        executable: access.contains(&b'x'),
+        shared: access.contains(&b's'),
+        file_offset,
+        inode,
+        name: name.strip_suffix(b" (deleted)").unwrap_or(name).into(),
+        resident: 0,
+    })
+}
+
+fn number(digits: &[u8], radix: u32) -> Option<u64> {
+    u64::from_str_radix(str::from_utf8(digits).ok()?, radix).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_may_hold_spaces_and_any_bytes() {
+        let text = b"1000-3000 r-xp 00002000 fe:00 77     /a b/l\xffb.so (deleted)\nSize: 8 kB\nRss:   4 kB\n\
+            a000-b000 ---s 00000000 00:00 0 \nRss: 0 kB\n\
+            ffffffffff600000-ffffffffff601000 --xp 00000000 00:00 0   [vsyscall]\nRss: 0 kB\n";
+        let [file, anonymous] = &parse(&text[..]).unwrap()[..] else { panic!("two mappings") };
+        assert_eq!((file.base_name(), file.resident), (&b"l\xffb.so"[..], 4096));
+        assert_eq!(
+            (&file.range, file.file_offset, file.executable),
+            (&(0x1000..0x3000), 0x2000, true)
+        );
+        assert_eq!(
+            (anonymous.accessible, anonymous.shared, anonymous.name.len()),
+            (false, true, 0)
+        );
+    }
+}

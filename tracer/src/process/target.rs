@@ -1,0 +1,165 @@
+//! A process as /proc shows it.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use nix::time::{ClockId, clock_gettime};
+use procfs::FromRead;
+use procfs::process::{Stat, StatFlags};
+
+use super::maps::{self, Mapping};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    pub pid: u32,
+    /// Tells it from a later process with the same pid.
+    start_ticks: u64,
+}
+
+/// What changes while a process runs.
+#[derive(Clone, Debug, Default)]
+pub struct Vitals {
+    pub comm: String,
+    pub threads: u64,
+    pub heap_start: u64,
+}
+
+/// A live thread of a process. Once the main thread has ended, only another shows the memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct View {
+    pub thread: u32,
+}
+
+/// Whether `pid` can be traced; if not, why, and what to do.
+pub fn check(pid: u32) -> Result<()> {
+    Target::open(pid).map(drop)
+}
+
+fn stat(thread: u32) -> Option<Stat> {
+    Stat::from_file(format!("/proc/{thread}/task/{thread}/stat")).ok()
+}
+
+/// The last number on a line of `status`.
+fn status_number(thread: u32, key: &str) -> Option<u32> {
+    let status = fs::read(format!("/proc/{thread}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().last()?.parse().ok()
+}
+
+impl Target {
+    pub fn open(pid: u32) -> Result<Self> {
+        let found = stat(pid).zip(status_number(pid, "Tgid:"));
+        let (stat, process) = found
+            .with_context(|| format!("no such process: {pid}; find its pid with `pgrep NAME`"))?;
+        ensure!(process == pid, "{pid} is a thread of process {process}: use --pid {process}");
+        ensure!(
+            stat.flags & StatFlags::PF_KTHREAD.bits() == 0,
+            "{pid} is a kernel thread, which has no memory of its own: name a user process"
+        );
+        ensure!(pid != std::process::id(), "{pid} is nmt-trace itself: name another process");
+        let target = Self { pid, start_ticks: stat.starttime };
+        let view = target.view().with_context(|| format!("process {pid} has already exited"))?;
+        if view.is_32_bit() {
+            bail!("{pid} is a 32-bit process: only 64-bit x86 programs can be traced");
+        }
+        Ok(target)
+    }
+
+    pub fn started_at(self) -> Timestamp {
+        let since_boot =
+            clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::ZERO, Duration::from);
+        let start = Duration::from_millis(self.start_ticks * 1000 / procfs::ticks_per_second());
+        Timestamp::now() - since_boot.saturating_sub(start)
+    }
+
+    /// The main thread, else the oldest. None once the process has ended.
+    pub fn view(self) -> Option<View> {
+        let main = stat(self.pid).filter(|stat| stat.starttime == self.start_ticks)?;
+        if main.vsize != 0 {
+            return Some(View { thread: self.pid });
+        }
+        self.threads().map(|thread| View { thread }).find(|view| view.is_alive())
+    }
+
+    pub fn threads(self) -> impl Iterator<Item = u32> {
+        let entries = fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten();
+        entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+    }
+
+    pub fn vitals(self) -> Option<Vitals> {
+        let main = stat(self.pid).filter(|stat| stat.starttime == self.start_ticks)?;
+        let ended = main.vsize == 0;
+        let heap_start = if ended { stat(self.view()?.thread)?.start_brk } else { main.start_brk };
+        let threads = (main.num_threads as u64).saturating_sub(ended.into());
+        Some(Vitals { comm: main.comm, threads, heap_start: heap_start.unwrap_or(0) })
+    }
+
+    pub fn children(self) -> Vec<u32> {
+        let list =
+            |thread| fs::read_to_string(format!("/proc/{}/task/{thread}/children", self.pid));
+        let lists = self.threads().filter_map(|thread| list(thread).ok()).collect::<String>();
+        lists.split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+    }
+
+    /// True too where the kernel cannot say.
+    pub fn shares_memory_with(self, other: u32) -> bool {
+        const KCMP_VM: i32 = 1;
+        // SAFETY: the call takes no address.
+        unsafe { libc::syscall(libc::SYS_kcmp, self.pid, other, KCMP_VM, 0, 0) <= 0 }
+    }
+
+    pub fn is_under_seccomp(self) -> bool {
+        status_number(self.pid, "Seccomp:").is_some_and(|mode| mode != 0)
+    }
+
+    /// The pid by which the process knows itself.
+    pub fn inner_pid(self) -> u32 {
+        status_number(self.pid, "NSpid:").unwrap_or(self.pid)
+    }
+}
+
+impl View {
+    pub fn path(self, entry: &str) -> PathBuf {
+        format!("/proc/{}/{entry}", self.thread).into()
+    }
+
+    pub fn is_alive(self) -> bool {
+        stat(self.thread).is_some_and(|stat| stat.vsize != 0)
+    }
+
+    pub fn is_32_bit(self) -> bool {
+        let mut magic = [0; 5];
+        let read = File::open(self.path("exe")).and_then(|mut exe| exe.read_exact(&mut magic));
+        read.is_ok() && magic == *b"\x7fELF\x01"
+    }
+
+    pub fn mappings(self) -> io::Result<Vec<Mapping>> {
+        self.read_mappings("maps")
+    }
+
+    /// Takes some milliseconds for each resident gigabyte.
+    pub fn mappings_with_resident(self) -> io::Result<Vec<Mapping>> {
+        self.read_mappings("smaps")
+    }
+
+    fn read_mappings(self, entry: &str) -> io::Result<Vec<Mapping>> {
+        let mappings = maps::parse(BufReader::new(File::open(self.path(entry))?))?;
+        // The list just stops where the process's teardown overtakes the reader.
+        if self.is_alive() { Ok(mappings) } else { Err(io::ErrorKind::NotFound.into()) }
+    }
+
+    /// The very file that is mapped, whatever has become of its path.
+    pub fn mapped_file(self, mapping: &Mapping) -> PathBuf {
+        self.path(&format!("map_files/{:x}-{:x}", mapping.range.start, mapping.range.end))
+    }
+
+    /// Keeps the process's root directory reachable after its end.
+    pub fn root(self) -> io::Result<File> {
+        File::options().read(true).custom_flags(libc::O_PATH).open(self.path("root"))
+    }
+}
