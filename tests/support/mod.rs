@@ -1,6 +1,7 @@
 //! Helpers shared by the suites and the benchmarks. They panic, with the cause, on any failure.
 
 mod books;
+mod browser;
 mod cgroup;
 mod child;
 mod daemon;
@@ -8,6 +9,7 @@ mod java;
 mod nmt_report;
 mod program;
 mod redis;
+mod saved;
 mod subject;
 mod trace;
 mod workspace;
@@ -16,6 +18,7 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
 pub use books::{Books, proc_bytes};
+pub use browser::Browser;
 pub use cgroup::Cgroup;
 pub use child::{Lines, Spawned, children, stdout_of};
 pub use daemon::{Daemon, http_exchange, http_get};
@@ -23,6 +26,7 @@ pub use java::Jdk;
 pub use nmt_report::{Figure, NmtReport};
 pub use program::Program;
 pub use redis::Redis;
+pub use saved::{render_to, sample_snapshot, snapshot_with_sites};
 pub use subject::Subject;
 pub use trace::{Report, Trace, nmt_trace, tracer_path};
 pub use workspace::{cargo, target_dir, workspace_root};

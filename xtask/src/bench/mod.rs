@@ -4,6 +4,7 @@ mod contender;
 mod daemon_host;
 mod daemon_redis;
 mod measure;
+mod page;
 mod pairs;
 mod programs;
 mod redis;
@@ -27,6 +28,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("startup", startup::run),
     ("redis", redis::run),
     ("stress", stress::run),
+    ("page", page::run),
     ("daemon-redis", daemon_redis::run),
     ("daemon-host", daemon_host::thousand),
     ("daemon-churn", daemon_host::churn),
