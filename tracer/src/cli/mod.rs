@@ -1,6 +1,8 @@
 //! The command line: one file a subcommand.
 
+mod config;
 pub mod console;
+mod daemon;
 mod diff;
 pub mod engine;
 mod fleet;
@@ -52,6 +54,8 @@ enum Subcommand {
     Diff(diff::Args),
     /// Watch memory live in the terminal, alone or over a running daemon
     Top(top::Args),
+    /// Watch many processes, serve their metrics, and keep the books of the killed
+    Daemon(daemon::Args),
     /// Ask the daemon about a process or the host, as with jcmd
     Query(query::Args),
     /// Sum up many daemons through Prometheus (needs no root)
@@ -82,6 +86,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Subcommand::Top(args) => top::run(args),
         Subcommand::Report(args) => report::run(args),
         Subcommand::Diff(args) => diff::run(args),
+        Subcommand::Daemon(args) => daemon::run(args),
         Subcommand::Query(args) => query::run(args),
         Subcommand::Fleet(args) => fleet::run(args),
         Subcommand::Completions(args) => manuals::completions(args, Cli::command()),

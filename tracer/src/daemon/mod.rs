@@ -1,12 +1,27 @@
 //! Watching many processes for a long time, and answering questions about them.
 
+mod archive;
 pub mod client;
-pub mod growth;
+mod connections;
+mod control;
+mod growth;
 pub mod host_summary;
-pub mod metrics;
+mod http;
+mod investigation;
+mod metrics;
+mod patrol;
 pub mod placement;
 pub mod protocol;
+mod resident;
+mod run;
 pub mod selector;
-pub mod series;
-pub mod socket;
-pub mod store;
+mod sentry;
+mod series;
+mod socket;
+mod store;
+mod watch;
+
+pub use investigation::Budget;
+pub use run::{Settings, run};
+pub use sentry::Policy;
+pub use series::Limits;

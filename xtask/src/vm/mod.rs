@@ -17,6 +17,7 @@ use kernel::{KERNELS, pack_initramfs};
 const SUITES: &[(&str, &str)] = &[
     ("accounting", "--skip event_buffer"),
     ("command_line", "guest_ failure_is_passed_on 32_bit"),
+    ("daemon_guest", "--test-threads=1"),
     ("processes", ""),
     ("safety", "leaves_nothing_in_the_target neighbour failed_new"),
 ];

@@ -1,0 +1,180 @@
+//! The read-only HTTP routes. Anyone who can reach them may read, so they hold no addresses.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::{Path, Query, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use serde::Deserialize;
+use tokio::net::TcpListener;
+
+use super::connections::{self, REQUEST_TIMEOUT, Turns};
+use super::metrics;
+use super::series::Limits;
+use super::watch::{NotWatched, Watch};
+use crate::model::snapshot::Snapshot;
+use crate::render::{self, Format};
+
+const MAX_REQUEST_BYTES: usize = 16 << 10;
+const CONNECTION_LIFETIME: Duration = Duration::from_secs(60);
+/// Requests for the overview that come this close together share one snapshot.
+const OVERVIEW_REUSE: Duration = Duration::from_millis(500);
+const JSON: &str = "application/json";
+
+struct Server {
+    watch: Arc<Watch>,
+    limits: Limits,
+    /// Apart, so that a slow profile delays no scrape.
+    overview_turns: Turns,
+    detail_turns: Turns,
+    overview: std::sync::Mutex<Option<(Instant, Arc<Snapshot>)>>,
+}
+
+pub async fn serve(listener: TcpListener, watch: Arc<Watch>, limits: Limits) {
+    let server = Server {
+        watch,
+        limits,
+        overview_turns: Turns::default(),
+        detail_turns: Turns::default(),
+        overview: Default::default(),
+    };
+    let router = Router::new()
+        .route("/", get(async || "/metrics\n/healthz\n/v1/processes\n/debug/pprof/heap\n"))
+        .route("/healthz", get(health))
+        .route("/metrics", get(scrape))
+        .route("/v1/processes", get(processes))
+        .route("/v1/processes/{pid}", get(process))
+        .route("/debug/pprof/heap", get(profile))
+        .with_state(Arc::new(server));
+    connections::serve(CONNECTION_LIFETIME, async || {
+        let (stream, _) = listener.accept().await?;
+        Ok(http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(REQUEST_TIMEOUT)
+            .max_buf_size(MAX_REQUEST_BYTES)
+            .keep_alive(false)
+            .half_close(true)
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone())))
+    })
+    .await;
+}
+
+impl Server {
+    fn overview(&self) -> Result<Arc<Snapshot>> {
+        let mut cached = self.overview.lock().expect("no panic holds the overview");
+        if let Some((at, snapshot)) = &*cached
+            && at.elapsed() < OVERVIEW_REUSE
+        {
+            return Ok(snapshot.clone());
+        }
+        *cached = None;
+        let snapshot = Arc::new(self.watch.snapshot(None, false)?);
+        *cached = Some((Instant::now(), snapshot.clone()));
+        Ok(snapshot)
+    }
+
+    fn with_sites(&self, pid: Option<u32>) -> Result<Snapshot> {
+        self.watch.snapshot(pid, true).map(without_addresses)
+    }
+}
+
+type Shared = State<Arc<Server>>;
+
+async fn health(State(server): Shared) -> (StatusCode, &'static str) {
+    match server.watch.is_stalled() {
+        false => (StatusCode::OK, "ok\n"),
+        true => (StatusCode::SERVICE_UNAVAILABLE, "the search for processes has stalled\n"),
+    }
+}
+
+async fn scrape(State(server): Shared) -> Response {
+    respond(server.overview_turns.clone(), metrics::CONTENT_TYPE, move || {
+        Ok(metrics::render(server.overview()?, server.watch.events(), server.limits)?.into_bytes())
+    })
+    .await
+}
+
+async fn processes(State(server): Shared) -> Response {
+    respond(server.overview_turns.clone(), JSON, move || {
+        Ok(serde_json::to_vec(&*server.overview()?)?)
+    })
+    .await
+}
+
+async fn process(State(server): Shared, Path(pid): Path<u32>) -> Response {
+    respond(server.detail_turns.clone(), JSON, move || {
+        Ok(serde_json::to_vec(&server.with_sites(Some(pid))?)?)
+    })
+    .await
+}
+
+#[derive(Deserialize)]
+struct ProfileQuery {
+    pid: Option<u32>,
+}
+
+async fn profile(State(server): Shared, Query(query): Query<ProfileQuery>) -> Response {
+    respond(server.detail_turns.clone(), "application/octet-stream", move || {
+        let options = render::Options { format: Format::Pprof, ..render::Options::default() };
+        render::snapshot(&server.with_sites(query.pid)?, &options)
+    })
+    .await
+}
+
+async fn respond(
+    turns: Turns,
+    content_type: &'static str,
+    body: impl FnOnce() -> Result<Vec<u8>> + Send + 'static,
+) -> Response {
+    match turns.run(body).await {
+        Ok(body) => ([(header::CONTENT_TYPE, content_type)], Bytes::from(body)).into_response(),
+        Err(error) if error.is::<NotWatched>() => {
+            (StatusCode::NOT_FOUND, format!("{error}\n")).into_response()
+        }
+        Err(error) => {
+            log::warn!("cannot answer an HTTP request: {error:#}");
+            (StatusCode::INTERNAL_SERVER_ERROR, "failed; see the daemon's log\n").into_response()
+        }
+    }
+}
+
+/// An address would undo the target's address randomisation. Offsets within files are harmless.
+fn without_addresses(mut snapshot: Snapshot) -> Snapshot {
+    for process in &mut snapshot.processes {
+        process.regions = None;
+        let frames = process.sites.iter_mut().flatten().flat_map(|site| &mut site.stack);
+        frames.filter(|frame| frame.module.starts_with('[')).for_each(|frame| frame.offset = 0);
+    }
+    snapshot
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::site::{Frame, Region, Site};
+    use crate::model::snapshot::Process;
+
+    #[test]
+    fn only_offsets_within_files_are_served() {
+        let address = 0x7f12_3456_7000;
+        let frame =
+            |module: &str, offset| Frame { module: module.into(), offset, ..Frame::default() };
+        let stack = vec![frame("[anonymous]", address), frame("libz.so.1", 4242)];
+        let process = Process {
+            sites: Some(vec![Site { stack, ..Site::default() }]),
+            regions: Some(vec![Region { start: address, ..Region::default() }]),
+            ..Process::default()
+        };
+        let snapshot = Snapshot { processes: vec![process], ..Snapshot::default() };
+        let json = serde_json::to_string(&without_addresses(snapshot)).unwrap();
+        assert!(!json.contains(&address.to_string()) && json.contains("4242"), "{json}");
+    }
+}

@@ -1,0 +1,252 @@
+//! One spell of sampled detail on a process that grows, and its conclusion.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use humantime::format_duration;
+
+use super::archive::Archive;
+use super::watch::Watch;
+use crate::model::scale::human;
+use crate::model::site::{Site, SiteKind, Verdict};
+use crate::model::snapshot::{Level, MallocState, Process, Snapshot, builtin};
+use crate::tracing::Plan;
+
+/// A growing process may be killed at any moment, so what was seen is kept this often.
+const CHECKPOINT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    /// Probe time as a share of one core.
+    pub max_overhead: Option<f64>,
+    pub duration: Duration,
+    pub sample_bytes: u64,
+}
+
+pub struct Investigation {
+    pid: u32,
+    bytes_per_hour: u64,
+    budget: Budget,
+    began: Instant,
+    checkpoint: Option<Snapshot>,
+    checkpoint_at: Instant,
+}
+
+impl Investigation {
+    pub fn begin(watch: &Watch, pid: u32, bytes_per_hour: u64, budget: Budget) -> Option<Self> {
+        let raised = watch.replan(pid, |plan, watched| {
+            watched.investigated_at = Some(Instant::now());
+            // A process at detail has the evidence already; a new plan would discard it.
+            if plan.level < Level::Detail && watched.chosen_level.is_none() {
+                plan.level = Level::Detail;
+                plan.sample_bytes = Some(budget.sample_bytes);
+                plan.max_overhead = budget.max_overhead;
+            }
+        });
+        if let Err(error) = raised {
+            log::warn!("cannot investigate process {pid}: {error:#}");
+            return None;
+        }
+        log::info!("investigating process {pid}, which grows by {} an hour", human(bytes_per_hour));
+        let began = Instant::now();
+        Some(Self { pid, bytes_per_hour, budget, began, checkpoint: None, checkpoint_at: began })
+    }
+
+    /// True once it is over.
+    pub fn advance(&mut self, watch: &Watch, archive: &Archive) -> bool {
+        let level = watch.tracer.plan(self.pid).map(|plan| plan.level);
+        let cut_short = match (watch.with(self.pid, |watched| watched.chosen_level), level) {
+            (Err(_), _) | (_, None) => Some("the process ended".to_owned()),
+            (Ok(Some(_)), _) => {
+                log::info!(
+                    "the investigation of process {} gives way to the level set by hand",
+                    self.pid
+                );
+                return true;
+            }
+            (_, Some(Level::Maps)) => Some(format!(
+                "the process allocates too fast for the budget of {}% of a core",
+                self.budget.max_overhead.map_or(0.0, |share| (share * 1e4).round() / 1e2)
+            )),
+            _ if self.began.elapsed() >= self.budget.duration => None,
+            _ => {
+                if self.checkpoint_at.elapsed() >= CHECKPOINT {
+                    self.take_checkpoint(watch);
+                }
+                return false;
+            }
+        };
+        self.conclude(watch, archive, cut_short);
+        true
+    }
+
+    pub fn interrupt(mut self, watch: &Watch, archive: &Archive) {
+        self.conclude(watch, archive, Some("the daemon was stopped".to_owned()));
+    }
+
+    fn take_checkpoint(&mut self, watch: &Watch) {
+        self.checkpoint = watch.snapshot(Some(self.pid), true).ok().or(self.checkpoint.take());
+        self.checkpoint_at = Instant::now();
+    }
+
+    fn conclude(&mut self, watch: &Watch, archive: &Archive, cut_short: Option<String>) {
+        let watched_for = Duration::from_secs(self.began.elapsed().as_secs());
+        self.take_checkpoint(watch);
+        if let Err(error) = self.step_down(watch) {
+            log::debug!("cannot step process {} down: {error:#}", self.pid);
+        }
+        let Some(mut snapshot) = self.checkpoint.take() else {
+            watch.state().events.no_verdict += 1;
+            return log::info!("process {} ended before anything was seen", self.pid);
+        };
+        let process = &mut snapshot.processes[0];
+        let finding = judge(process, cut_short);
+        match finding {
+            Finding::Leak(_) => watch.state().events.leaks_found += 1,
+            Finding::NoLeak => watch.state().events.no_leak_found += 1,
+            Finding::NoVerdict(_) => watch.state().events.no_verdict += 1,
+        }
+        let news = format!("investigated {} ({}): {finding}", process.comm, process.pid);
+        process.notices.push(format!(
+            "Investigated for {} because anonymous memory grew by {} an hour: {finding}.",
+            format_duration(watched_for),
+            human(self.bytes_per_hour)
+        ));
+        archive.save(vec![(snapshot, "investigation".to_owned(), news)]);
+    }
+
+    fn step_down(&self, watch: &Watch) -> Result<()> {
+        watch.replan(self.pid, |plan, watched| {
+            // After an overrun the process stays at maps: any uprobes would overrun again.
+            if watched.chosen_level.is_none() {
+                let level = plan.level.min(watch.plan.level);
+                *plan = Plan { level, mapping_stacks: plan.mapping_stacks, ..watch.plan };
+            }
+        })
+    }
+}
+
+#[derive(Debug, PartialEq)]
+enum Finding {
+    Leak(String),
+    NoLeak,
+    NoVerdict(String),
+}
+
+impl std::fmt::Display for Finding {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Leak(place) => write!(f, "a leak {place}"),
+            Self::NoLeak => write!(f, "no site was judged a leak"),
+            Self::NoVerdict(why) => write!(f, "no verdict, because {why}"),
+        }
+    }
+}
+
+fn judge(process: &mut Process, cut_short: Option<String>) -> Finding {
+    let frozen = process.malloc_state == MallocState::Frozen;
+    let sites = process.sites.as_deref_mut().unwrap_or_default();
+    // Frozen figures stand still, which would read as `steady`.
+    for site in sites.iter_mut().filter(|site| frozen && site.kind == SiteKind::Malloc) {
+        site.verdict = Some(Verdict::Undecided);
+        site.evidence = Some("malloc tracing was stopped early".to_owned());
+        site.leak_bytes_per_hour = None;
+    }
+    if let Some(why) = cut_short {
+        let mappings =
+            sites.iter().filter(|site| site.kind == SiteKind::Mmap && !site.stack.is_empty());
+        let largest = mappings.max_by_key(|site| site.usage.mmap.committed);
+        let hint = largest.map(|site| format!("; most new mappings were made {}", place(site)));
+        return Finding::NoVerdict(why + &hint.unwrap_or_default());
+    }
+    // The allocator's own mappings grow with any malloc leak, and only echo it.
+    let leaks = sites.iter().filter(|site| site.verdict == Some(Verdict::Leak));
+    let echo = |site: &Site| site.category == builtin::ALLOCATOR;
+    match leaks.max_by_key(|site| (!echo(site), site.leak_bytes_per_hour)) {
+        Some(site) => {
+            let rate = site.leak_bytes_per_hour.map(|rate| format!("of {} an hour ", human(rate)));
+            Finding::Leak(rate.unwrap_or_default() + &place(site))
+        }
+        None if process.malloc_state == MallocState::Untraced => {
+            Finding::NoVerdict("its allocator cannot be traced".to_owned())
+        }
+        None if sites.iter().all(|site| site.verdict.is_none_or(|v| v == Verdict::Undecided)) => {
+            Finding::NoVerdict("too little was seen".to_owned())
+        }
+        None => Finding::NoLeak,
+    }
+}
+
+/// The innermost frame outside the C and C++ runtimes.
+fn place(site: &Site) -> String {
+    let runtime = ["libc.so", "libc-", "libstdc++", "ld-"];
+    let own = site.stack.iter().find(|frame| !runtime.iter().any(|r| frame.module.starts_with(r)));
+    match own.or(site.stack.first()) {
+        Some(frame) => match &frame.function {
+            Some(function) => format!("in {function} ({})", frame.module),
+            None => format!("in {}", frame.module),
+        },
+        None => format!("in {}", site.category),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::scale::human;
+    use crate::model::site::Frame;
+
+    fn site(kind: SiteKind, category: &str, function: &str, verdict: Verdict, rate: u64) -> Site {
+        let frame = |function: &str, module: &str| Frame {
+            function: Some(function.into()),
+            module: module.into(),
+            ..Frame::default()
+        };
+        Site {
+            kind,
+            category: category.into(),
+            stack: vec![frame("strdup", "libc.so.6"), frame(function, "app")],
+            verdict: Some(verdict),
+            leak_bytes_per_hour: Some(rate),
+            ..Site::default()
+        }
+    }
+
+    fn process(malloc_state: MallocState, sites: Vec<Site>) -> Process {
+        Process { malloc_state, sites: Some(sites), ..Process::default() }
+    }
+
+    #[test]
+    fn the_malloc_site_is_named_before_the_heap_that_it_grows() {
+        let sites = vec![
+            site(SiteKind::Mmap, "Allocator", "bystander", Verdict::Leak, 4096),
+            site(SiteKind::Malloc, "app", "remember", Verdict::Leak, 2048),
+        ];
+        let finding = judge(&mut process(MallocState::Estimated, sites), None);
+        assert_eq!(finding.to_string(), "a leak of 2.0KB an hour in remember (app)");
+    }
+
+    #[test]
+    fn frozen_sites_lose_their_verdicts() {
+        let sites = vec![
+            site(SiteKind::Malloc, "app", "churn", Verdict::Steady, 0),
+            site(SiteKind::Mmap, "app", "grow", Verdict::Undecided, 0),
+        ];
+        let mut process = process(MallocState::Frozen, sites);
+        let finding = judge(&mut process, Some("of haste".into())).to_string();
+        assert_eq!(
+            finding,
+            "no verdict, because of haste; most new mappings were made in grow (app)"
+        );
+        assert_eq!(process.sites.unwrap()[0].verdict, Some(Verdict::Undecided));
+    }
+
+    #[test]
+    fn seeing_nothing_is_no_acquittal() {
+        for state in [MallocState::Untraced, MallocState::Estimated] {
+            assert!(matches!(judge(&mut process(state, vec![]), None), Finding::NoVerdict(_)));
+        }
+        let steady = vec![site(SiteKind::Malloc, "app", "cache", Verdict::Steady, 0)];
+        assert_eq!(judge(&mut process(MallocState::Estimated, steady), None), Finding::NoLeak);
+    }
+}

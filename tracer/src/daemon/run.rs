@@ -1,0 +1,109 @@
+//! Starting the daemon's parts, and stopping them in order.
+
+use std::net::{SocketAddr, TcpListener};
+use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+
+use super::archive::Archive;
+use super::patrol::{self, Patrol};
+use super::selector::{Discovery, Selector};
+use super::sentry::{self, Policy, Sentry};
+use super::series::Limits;
+use super::store::Store;
+use super::watch::Watch;
+use super::{control, http, socket};
+use crate::tracing::{Config, Plan, Tracer};
+
+pub struct Settings {
+    pub selector: Selector,
+    pub engine: Config,
+    pub plan: Plan,
+    pub policy: Policy,
+    pub listen: SocketAddr,
+    pub socket: PathBuf,
+    pub state_dir: PathBuf,
+    pub state_bytes: u64,
+    pub series: Limits,
+}
+
+/// Runs until SIGINT or SIGTERM.
+pub fn run(settings: Settings) -> Result<()> {
+    let discovery = Discovery::new(&settings.selector)?;
+    let (_claim, control) = socket::claim(&settings.socket)?;
+    let http = TcpListener::bind(settings.listen)
+        .with_context(|| format!("cannot listen on {}", settings.listen))?;
+    http.set_nonblocking(true)?;
+    let store = Store::open(&settings.state_dir, settings.state_bytes)?;
+
+    let watch = Arc::new(Watch::new(Tracer::start(settings.engine)?, settings.plan));
+    let archive = Archive::new(store, watch.clone());
+    let sentry = Sentry::new(watch.clone(), archive.clone(), settings.policy);
+    let patrol = Patrol::start(watch.clone(), discovery, archive, &settings.selector.pid)?;
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let parts = Parts { watch, patrol, sentry, http, control };
+    let result = runtime.block_on(parts.serve(settings.series, settings.socket));
+    runtime.shutdown_background();
+    result
+}
+
+struct Parts {
+    watch: Arc<Watch>,
+    patrol: Patrol,
+    sentry: Sentry,
+    http: TcpListener,
+    control: UnixListener,
+}
+
+impl Parts {
+    async fn serve(self, limits: Limits, socket: PathBuf) -> Result<()> {
+        let Self { watch, mut patrol, mut sentry, http, control } = self;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let _survive_a_closed_terminal = signal(SignalKind::hangup())?;
+
+        let mut workers = JoinSet::new();
+        let (stop_patrol, stopped) = mpsc::channel();
+        workers.spawn_blocking(move || {
+            repeat(patrol::PERIOD, &stopped, || patrol.round());
+            patrol.bury();
+        });
+        let (stop_sentry, stopped) = mpsc::channel();
+        workers.spawn_blocking(move || {
+            repeat(sentry::PERIOD, &stopped, || sentry.round());
+            sentry.finish();
+        });
+
+        log::info!(
+            "tracing {} processes at level {}; serving http://{} and {}",
+            watch.pids().len(),
+            watch.plan.level,
+            http.local_addr()?,
+            socket.display()
+        );
+        tokio::select! {
+            () = http::serve(tokio::net::TcpListener::from_std(http)?, watch.clone(), limits) => {}
+            () = control::serve(tokio::net::UnixListener::from_std(control)?, watch.clone()) => {}
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            // Better to be restarted than to serve figures that nothing keeps up.
+            _ = workers.join_next() => bail!("a thread of the daemon failed"),
+        }
+        drop((stop_patrol, stop_sentry));
+        workers.join_all().await;
+        Ok(())
+    }
+}
+
+/// Until the channel's sender is dropped.
+fn repeat(period: Duration, stopped: &mpsc::Receiver<()>, mut round: impl FnMut()) {
+    while stopped.recv_timeout(period) == Err(mpsc::RecvTimeoutError::Timeout) {
+        round();
+    }
+}
