@@ -58,7 +58,8 @@ pub fn list(
             (None, _) => Some("no stack: the event buffer was full".into()),
         };
         let unseen = Floors::starting_at(0);
-        let judgement = floors.unwrap_or(&unseen).judge(unit, noise);
+        let judgement =
+            floors.unwrap_or(&unseen).now_at(SiteKind::live_bytes(kind, &usage)).judge(unit, noise);
         usage.add_up();
         let site = Site {
             category: program.name(owner),

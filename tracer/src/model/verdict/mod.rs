@@ -74,6 +74,15 @@ impl Floors {
         self.next_tick += 1;
     }
 
+    /// The history as it stands in mid-tick, so that what was just released is not held against it.
+    pub fn now_at(&self, live: u64) -> Self {
+        let mut floors = self.clone();
+        if let Some(last) = floors.spans.last_mut() {
+            last.floor = last.floor.min(live);
+        }
+        floors
+    }
+
     fn ticks(&self) -> u64 {
         self.next_tick - self.first_tick
     }
@@ -111,31 +120,29 @@ impl Floors {
             };
         }
 
-        let half = Span::over(&spans[count / 2..]);
-        let last_third = count - count / 3;
-        let (middle, late) =
-            (Span::over(&spans[count / 3..last_third]), Span::over(&spans[last_third..]));
+        let quarter = |index: usize| Span::over(&spans[index * count / 4..(index + 1) * count / 4]);
+        let (earlier, late) = (quarter(1).floor.max(quarter(2).floor), quarter(3));
+        let half = quarter(2).merge(late);
+        let (floor, since_quarter) = (human(late.floor), |index: usize| since(index * count / 4));
         if late.floor > 0 && late.high - late.floor <= late.floor / 100 {
-            let evidence =
-                format!("level at {} for the last {}", human(late.floor), since(last_third));
-            no_leak(Verdict::Steady, evidence)
+            no_leak(Verdict::Steady, format!("level at {floor} for the last {}", since_quarter(3)))
         } else if half.floor <= half.high / 20 {
-            let (floor, period) = (human(half.floor), since(count / 2));
+            let (floor, period) = (human(half.floor), since_quarter(2));
             no_leak(
                 Verdict::Transient,
                 format!("live bytes were back at {floor} within the last {period}"),
             )
-        } else if late.floor.saturating_sub(middle.floor) <= middle.floor / 20 {
-            let (floor, period) = (human(late.floor), since(count / 3));
+        } else if late.floor.saturating_sub(earlier) <= earlier / 20 {
             no_leak(
                 Verdict::Steady,
-                format!("floor of {floor} has stayed level or fallen for {period}"),
+                format!("floor of {floor} has hardly risen for {}", since_quarter(2)),
             )
         } else {
-            let (from, to) = (human(middle.floor), human(late.floor));
-            let evidence =
-                format!("floor went from {from} to {to}, but slows or wavers; watch longer");
-            no_leak(Verdict::Undecided, evidence)
+            let from = human(earlier);
+            no_leak(
+                Verdict::Undecided,
+                format!("floor went from {from} to {floor}, but not steadily; watch longer"),
+            )
         }
     }
 }

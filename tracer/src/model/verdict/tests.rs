@@ -57,9 +57,13 @@ fn late_doubling_and_tiny_leaks_are_caught() {
 
 #[test]
 fn bounded_sites_get_their_verdict_whenever_one_looks() {
-    let shapes: [(Shape, Verdict); 7] = [
+    let shapes: [(Shape, Verdict); 8] = [
         (("start-up table", |_| 100.0 * MB), Verdict::Steady),
         (("cache", |t| t.min(5.0) * 100.0 * MB), Verdict::Steady),
+        (
+            ("restless cache", |t| (t.min(8.0) * 100.0 + (t * 3.3).fract() * 20.0) * MB),
+            Verdict::Steady,
+        ),
         (("slow cache", |t| t.min(11.0) * 100.0 * MB), Verdict::Steady),
         (("batches on a base", |t| (100.0 + (t / 3.0).fract() * 50.0) * MB), Verdict::Steady),
         (("batches", |t| (t / 4.0).fract() * 100.0 * MB), Verdict::Transient),
@@ -109,4 +113,12 @@ fn a_few_samples_or_seconds_decide_nothing() {
     assert_eq!(watch(20, 4 << 20, |t| t * MB).verdict, Verdict::Undecided);
     assert_eq!(watch(20, 512 << 10, |t| t * MB).verdict, Verdict::Leak);
     assert_eq!(watch(5, 0, |t| t * MB).evidence, "seen for 5s; a verdict takes 8s");
+}
+
+#[test]
+fn a_batch_released_within_the_current_tick_is_no_leak() {
+    let mut floors = Floors::starting_at(0);
+    (0..20).for_each(|tick| floors.push(tick << 20, (tick + 1) << 20));
+    let verdict = |live| floors.now_at(live).judge(Duration::from_secs(1), 0).verdict;
+    assert_eq!([verdict(21 << 20), verdict(0)], [Verdict::Leak, Verdict::Transient]);
 }

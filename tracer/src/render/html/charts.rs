@@ -15,7 +15,7 @@ pub const MAX_CHARTS: usize = 12;
 /// A solid line and a dashed one, with the words around them.
 pub struct Chart {
     pub title: String,
-    pub summary: String,
+    pub summary: [String; 2],
     pub top: String,
     pub start: String,
     pub end: String,
@@ -56,15 +56,13 @@ pub fn timeline(process: &Process) -> Vec<Chart> {
         });
         let peaks = peaks
             .filter(|&(_, peak)| peak > 0)
-            .map(|(kind, peak)| format!("; {kind} peak {}", human(peak)));
+            .map(|(kind, peak)| format!("{kind} peak {}", human(peak)));
         let chart = Chart {
             title: printable(&series.category),
-            summary: format!(
-                "{}, change {}{}",
-                human(now),
-                human_delta(start, now),
-                peaks.collect::<String>()
-            ),
+            summary: [
+                format!("{}, change {}", human(now), human_delta(start, now)),
+                Vec::from_iter(peaks).join(", "),
+            ],
             top: human(highest),
             start: first.strftime("%H:%M:%S UTC").to_string(),
             end: format!("+{}", span(elapsed(first, last))),
@@ -90,14 +88,13 @@ pub fn survival(name: &str, ages: &Ages) -> Option<Chart> {
     };
     let growth = ages
         .expected_growth_per_hour
-        .map(|bytes| format!("; expected growth {} an hour", human(bytes)));
+        .map(|bytes| format!("expected growth {} an hour", human(bytes)));
     Some(Chart {
         title: printable(name),
-        summary: format!(
-            "{} observed{}",
-            human(ages.rows[0].observed_bytes),
-            growth.unwrap_or_default()
-        ),
+        summary: [
+            format!("{} observed", human(ages.rows[0].observed_bytes)),
+            growth.unwrap_or_default(),
+        ],
         top: "100%".into(),
         start: "age 0".into(),
         end: span(Duration::from_millis(ages.unit_millis.saturating_mul(oldest))),

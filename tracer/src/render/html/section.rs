@@ -166,7 +166,13 @@ impl<'a> Section<'a> {
                 self.books.sites.iter().flatten().filter(|diff| diff.live_bytes().delta() != 0);
             return changed.take(self.top).map(|diff| card(diff.site, diff.live_bytes())).collect();
         }
-        let held = self.books.process.sites.iter().flatten().filter(|site| site.live_bytes() > 0);
+        let held = self
+            .books
+            .process
+            .sites
+            .iter()
+            .flatten()
+            .filter(|site| site.live_bytes() > 0 && !site.backs_malloc());
         held.take(self.top).map(|site| card(site, Pair::same(site.live_bytes()))).collect()
     }
 
@@ -174,7 +180,7 @@ impl<'a> Section<'a> {
         charts::timeline(self.books.process)
     }
 
-    /// The total, then every category. None is a figure that is zero throughout or was not measured.
+    /// The total, then every category with a figure. None is a figure that is zero throughout or was not measured.
     pub fn table(&self) -> Vec<(String, [Option<Cell>; 9])> {
         let row = |name: &str, usage: &Pair<Usage>| {
             let figure = |read: fn(&Usage) -> Option<u64>| {
@@ -196,7 +202,10 @@ impl<'a> Section<'a> {
         };
         let categories =
             self.books.categories.iter().map(|category| row(category.name, &category.usage));
-        [row("Total", &self.books.total)].into_iter().chain(categories).collect()
+        [row("Total", &self.books.total)]
+            .into_iter()
+            .chain(categories.filter(|(_, cells)| cells.iter().any(Option::is_some)))
+            .collect()
     }
 
     pub fn size_tables(&self) -> Vec<SizeTable<'a>> {
