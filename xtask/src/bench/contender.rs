@@ -84,8 +84,8 @@ impl Entrant {
         match self.contender {
             Contender::Untraced | Contender::Heaptrack => {}
             Contender::Floor => {
-                let example = tracer_path().with_file_name("examples/empty_probes");
-                self.floor = Some(Subject::start(Command::new(example).arg(pid)));
+                let program = tracer_path().with_file_name("empty-probes");
+                self.floor = Some(Subject::start(Command::new(program).arg(pid)));
             }
             Contender::Ours(options) => {
                 self.trace = Some(Trace::attach(self.subject.pid(), options))

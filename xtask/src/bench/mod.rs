@@ -48,7 +48,7 @@ pub fn run(args: &Args) -> Result<()> {
     if !args.built {
         setup::for_tests()?;
         setup::packages(&["bpftrace", "libheaptrack"])?;
-        let built = build::release(&["--examples"])?;
+        let built = build::release(&["--package", "empty-probes", "--bin", "empty-probes"])?;
         let mut as_root = built.as_root(&env::current_exe()?)?;
         let outcome = shell::run(as_root.args(["bench", "--built"]).args(&args.names));
         return build::reclaim_subjects().and(outcome);
