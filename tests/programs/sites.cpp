@@ -30,7 +30,7 @@ OWN_FRAME static void map_pages() {
 
 static void named() {
     cache::Table table;
-    for (int i = 0; i < 3; i++) table.grow(1001);
+    for (volatile int i = 0; i < 3; i = i + 1) table.grow(1001);
     hidden();
     map_pages();
 }

@@ -10,7 +10,7 @@ fn remember() {
 
 fn index() {
     let mut index: BTreeMap<String, Vec<u32>> = BTreeMap::new();
-    (0..20_000).for_each(|it| index.entry(format!("key {}", it % 999)).or_default().push(it));
+    (0..50_000).for_each(|it| index.entry(format!("key {}", it % 999)).or_default().push(it));
     black_box(index);
 }
 

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nmt_trace_tests::{
-    Books, MIB, Program, Subject, Trace, eventually, nmt_trace, stdout_of, target_dir,
+    Books, MIB, Program, Subject, Trace, assert_near, eventually, nmt_trace, stdout_of, target_dir,
+    tracer_path,
 };
 use serde_json::Value;
 
@@ -172,7 +173,9 @@ fn loading() -> Program {
 fn an_allocator_that_a_launched_program_loads_is_counted_from_its_first_block() {
     let books = Trace::launch(&[], &loading().command()).books();
     books.assert_exact();
-    assert_keeps(&books, "fifty", 50, "mimalloc");
+    assert!(names(&books, "mimalloc"));
+    // dlopen keeps a few small blocks for its caller.
+    assert_near("kept", books.of("fifty", "malloc.bytes"), 50 * MIB, 0.001);
 }
 
 #[test]
@@ -198,4 +201,18 @@ fn doctor_names_the_allocator_and_what_its_probes_cost() {
     let subject = attached(&fifty("").flags(&["-static", "-s"]));
     let text = stdout_of(nmt_trace().args(["doctor", "--pid", &subject.pid().to_string()]));
     assert!(text.contains("allocator not traced"), "{text}");
+}
+
+#[test]
+fn doctor_fails_with_the_remedy() {
+    let mut unprivileged = Command::new("setpriv");
+    unprivileged.args(["--bounding-set=-all", "--inh-caps=-all"]).arg(tracer_path()).arg("doctor");
+    let mut no_process = nmt_trace();
+    no_process.args(["doctor", "--pid", "4194305"]);
+    for (mut command, remedy) in [(unprivileged, "sudo"), (no_process, "pgrep")] {
+        let output = command.output().unwrap();
+        let text = String::from_utf8_lossy(&output.stdout);
+        assert_eq!(output.status.code(), Some(1), "{text}");
+        assert!(text.lines().any(|it| it.starts_with("FAIL") && it.contains(remedy)), "{text}");
+    }
 }

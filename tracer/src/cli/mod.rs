@@ -4,6 +4,7 @@ mod config;
 pub mod console;
 mod daemon;
 mod diff;
+mod doctor;
 pub mod engine;
 mod fleet;
 mod interrupt;
@@ -60,6 +61,8 @@ enum Subcommand {
     Query(query::Args),
     /// Sum up many daemons through Prometheus (needs no root)
     Fleet(fleet::Args),
+    /// Check that this machine can trace, and say what to change if not
+    Doctor(doctor::Args),
     /// Print a shell's completion script
     Completions(manuals::Completions),
     /// Write the manual pages into a directory
@@ -89,6 +92,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Subcommand::Daemon(args) => daemon::run(args),
         Subcommand::Query(args) => query::run(args),
         Subcommand::Fleet(args) => fleet::run(args),
+        Subcommand::Doctor(args) => doctor::run(args),
         Subcommand::Completions(args) => manuals::completions(args, Cli::command()),
         Subcommand::ManPages(args) => manuals::man_pages(args, Cli::command()),
     }

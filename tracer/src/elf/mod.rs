@@ -16,7 +16,7 @@ mod tests;
 mod unwind;
 
 pub use file::{ElfFile, Segment};
-pub use names::{PerfMap, Symbolizer};
+pub use names::{PerfMap, name_frames};
 pub use probe::{Hook, Probe};
 pub use rules::Rules;
 pub use survey::{Role, Survey, survey};

@@ -3,19 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use tracer_common::ledger;
 
 use super::code::CodeMap;
 use super::counters::Counters;
 use super::modules::Module;
 use super::traced::Traced;
-use crate::elf::{PerfMap, Symbolizer};
+use crate::elf::{PerfMap, name_frames};
 use crate::model::site::{Frame, Region, Site, SiteKind};
 use crate::model::usage::{Mmap, Usage};
 use crate::model::verdict::Floors;
@@ -143,27 +140,21 @@ pub fn name(sites: &mut [Site], stacks: &[Option<Arc<Stack>>], root: Option<&Roo
     {
         wanted.entry(Arc::as_ptr(module)).or_insert((module, Vec::new())).1.push(offset);
     }
-    let root_path = root.map_or("/".into(), |it| {
-        PathBuf::from(format!("/proc/self/fd/{}", it.directory.as_raw_fd()))
-    });
+    let directory = root.map(|it| &it.directory);
     for (module, mut offsets) in wanted.into_values() {
         let mut names = module.names.lock().unwrap();
         offsets.sort_unstable();
         offsets.dedup();
         offsets.retain(|offset| !names.contains_key(offset));
         if !offsets.is_empty() {
-            let found = Symbolizer::new().frames(
-                &module.elf,
-                &module.base_name,
-                &module.path,
-                &root_path,
-                &offsets,
-            );
+            let found =
+                name_frames(&module.elf, &module.base_name, &module.path, directory, &offsets);
             names.extend(offsets.into_iter().zip(found));
         }
     }
     let generated = root.filter(|_| frames().any(|(module, _)| module.is_none()));
-    let perf_map = generated.and_then(perf_map).unwrap_or_default();
+    let perf_map =
+        generated.and_then(|it| PerfMap::find(&it.directory, it.inner_pid)).unwrap_or_default();
     let named = |(module, offset): &(Option<Arc<Module>>, u64)| -> Vec<Frame> {
         match module {
             Some(module) => module.names.lock().unwrap()[offset].clone(),
@@ -173,16 +164,4 @@ pub fn name(sites: &mut [Site], stacks: &[Option<Arc<Stack>>], root: Option<&Roo
     for (site, stack) in sites.iter_mut().zip(stacks) {
         site.stack = stack.iter().flat_map(|stack| &stack.frames).flat_map(named).collect();
     }
-}
-
-/// The target chooses what lies at this path, so no link leads out of its root and no pipe blocks us.
-fn perf_map(root: &Root) -> Option<PerfMap> {
-    let how = OpenHow::new()
-        .flags(OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC)
-        .resolve(ResolveFlag::RESOLVE_IN_ROOT);
-    let found = File::from(
-        openat2(&root.directory, format!("tmp/perf-{}.map", root.inner_pid).as_str(), how).ok()?,
-    );
-    found.metadata().ok()?.is_file().then_some(())?;
-    PerfMap::read(File::open(format!("/proc/self/fd/{}", found.as_raw_fd())).ok()?).ok()
 }

@@ -14,13 +14,12 @@ use crate::elf::file::{ElfFile, MAX_NAME, hex, string_at};
 const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 const MAX_MINI_DEBUG_BYTES: u64 = 64 << 20;
 
-/// The target's root directory, if it is still there, then ours.
+/// The target's root directory, then ours.
 pub struct Roots(Vec<File>);
 
 impl Roots {
-    pub fn new(target: &Path) -> Self {
-        let open = |path| File::options().read(true).custom_flags(libc::O_PATH).open(path);
-        Self([target, Path::new("/")].into_iter().flat_map(open).collect())
+    pub fn new(target: Option<&File>) -> Self {
+        Self(target.map(File::try_clone).into_iter().chain([File::open("/")]).flatten().collect())
     }
 
     /// The debug file of `elf`, which the target knows as `path`.
@@ -55,12 +54,12 @@ impl Roots {
     }
 
     fn find(&self, path: &Path, accept: impl Fn(&ElfFile) -> bool) -> Option<ElfFile> {
-        self.0.iter().filter_map(|root| open_in(root, path)).find(accept)
+        self.0.iter().filter_map(|root| ElfFile::open(open_in(root, path)?).ok()).find(accept)
     }
 }
 
 /// Links cannot lead out of `root`, and a device or a pipe is never opened.
-fn open_in(root: &File, path: &Path) -> Option<ElfFile> {
+pub fn open_in(root: &File, path: &Path) -> Option<File> {
     let how = OpenHow::new()
         .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
         .resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS);
@@ -69,7 +68,7 @@ fn open_in(root: &File, path: &Path) -> Option<ElfFile> {
     handle.metadata().ok().filter(|it| it.is_file() && it.len() > 0)?;
     let mut options = File::options();
     options.read(true).custom_flags(libc::O_NONBLOCK);
-    ElfFile::open(options.open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok()?).ok()
+    options.open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok()
 }
 
 fn build_id_path(id: &str) -> PathBuf {

@@ -8,4 +8,4 @@ mod symbolizer;
 
 pub(super) use demangle::demangle_bare;
 pub use perf_map::PerfMap;
-pub use symbolizer::Symbolizer;
+pub use symbolizer::name_frames;

@@ -7,6 +7,7 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use rangemap::RangeMap;
 
+use super::debug_files::open_in;
 use crate::model::site::Frame;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -19,6 +20,11 @@ pub struct PerfMap {
 }
 
 impl PerfMap {
+    /// That of the process with this root directory, which knows itself by `pid`.
+    pub fn find(root: &File, pid: u32) -> Option<Self> {
+        Self::read(open_in(root, format!("/tmp/perf-{pid}.map").as_ref())?).ok()
+    }
+
     /// Lines that make no sense are skipped: the process may be writing the last one.
     pub fn read(file: File) -> Result<Self> {
         let metadata = file.metadata()?;

@@ -1,8 +1,7 @@
 //! Turns return addresses into functions, files and lines.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
-use std::os::unix::fs::MetadataExt;
+use std::fs::File;
 use std::path::Path;
 use std::thread;
 
@@ -16,77 +15,45 @@ use super::extract::Extract;
 use crate::elf::file::ElfFile;
 use crate::model::site::Frame;
 
-const MAX_REMEMBERED: usize = 1 << 15;
 const MAX_INLINED: usize = 32;
 /// How far a symbol without a size, as in hand-written assembly, is taken to reach.
 const MAX_UNSIZED: u64 = 256;
 /// Debug information is parsed by recursion, as deeply as it nests.
 const STACK_BYTES: usize = 256 << 20;
 
-/// A file's device, inode and time of change.
-type Identity = (u64, u64, i64, i64);
-
-/// Remembers answers, but not the debug information they came from, which may be very large.
-#[derive(Default)]
-pub struct Symbolizer {
-    remembered: RefCell<HashMap<(Identity, u64), Vec<Frame>>>,
-}
-
-impl Symbolizer {
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The frames at each return address, given as a file offset: inlined ones first, and at least
-    /// one. Debug files are looked for under `root`, the target's, and under our own.
-    pub fn frames(
-        &self,
-        elf: &ElfFile,
-        module: &str,
-        path_in_target: &Path,
-        root: &Path,
-        return_offsets: &[u64],
-    ) -> Vec<Vec<Frame>> {
-        let identity =
-            elf.file().metadata().map(|it| (it.dev(), it.ino(), it.ctime(), it.ctime_nsec()));
-        let identity = identity.unwrap_or_default();
-        // A call may be the last instruction of its segment.
-        let address =
-            |offset: u64| elf.address_of(offset.wrapping_sub(1)).map_or(offset, |it| it + 1);
-        let addresses: Vec<u64> = return_offsets.iter().map(|&it| address(it)).collect();
-
-        let mut remembered = self.remembered.borrow_mut();
-        if remembered.len() > MAX_REMEMBERED {
-            remembered.retain(|key, _| key.0 == identity);
+/// The frames at each return address, given as a file offset: inlined ones first, and at least one.
+///
+/// Debug files are looked for under `root`, the target's, and under our own. Nothing is kept of
+/// them, as they may be very large.
+pub fn name_frames(
+    elf: &ElfFile,
+    module: &str,
+    path_in_target: &Path,
+    root: Option<&File>,
+    return_offsets: &[u64],
+) -> Vec<Vec<Frame>> {
+    // A call may be the last instruction of its segment.
+    let address =
+        |&offset: &u64| elf.address_of(offset.wrapping_sub(1)).map_or(offset, |it| it + 1);
+    let addresses: Vec<u64> = return_offsets.iter().map(address).collect();
+    let mut found: HashMap<u64, Vec<Frame>> =
+        addresses.iter().map(|&it| (it, Vec::new())).collect();
+    // On a thread of its own, a panic over a malformed file costs only the names.
+    thread::scope(|scope| {
+        let work = || resolve(elf, path_in_target, &Roots::new(root), &mut found);
+        let worker = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        if !worker.is_ok_and(|it| it.join().is_ok()) {
+            log::warn!("cannot read the symbols of {}", module.escape_debug());
         }
-        let mut new: HashMap<u64, Vec<Frame>> = (addresses.iter())
-            .filter(|&&it| !remembered.contains_key(&(identity, it)))
-            .map(|&it| (it, Vec::new()))
-            .collect();
-        if !new.is_empty() {
-            // On a thread of its own, a panic over a malformed file costs only the names.
-            thread::scope(|scope| {
-                let work = || resolve(elf, path_in_target, &Roots::new(root), &mut new);
-                let worker =
-                    thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
-                if !worker.is_ok_and(|it| it.join().is_ok()) {
-                    log::warn!("cannot read the symbols of {}", module.escape_debug());
-                }
-            });
-            remembered
-                .extend(new.into_iter().map(|(address, frames)| ((identity, address), frames)));
-        }
-
-        let located = |&offset: &u64| {
-            let mut frames = remembered[&(identity, offset)].clone();
-            frames.resize(frames.len().max(1), Frame::default());
-            let build_id = || elf.build_id().map(str::to_owned);
-            let locate =
-                |it| Frame { module: module.to_owned(), offset, build_id: build_id(), ..it };
-            frames.into_iter().map(locate).collect()
-        };
-        addresses.iter().map(located).collect()
-    }
+    });
+    let located = |&offset: &u64| {
+        let mut frames = found[&offset].clone();
+        frames.resize(frames.len().max(1), Frame::default());
+        let build_id = || elf.build_id().map(str::to_owned);
+        let locate = |it| Frame { module: module.to_owned(), offset, build_id: build_id(), ..it };
+        frames.into_iter().map(locate).collect()
+    };
+    addresses.iter().map(located).collect()
 }
 
 /// Tries the sources of names from the richest to the poorest.

@@ -82,7 +82,7 @@ fn recognise_stripped(
 fn family_by_messages(elf: &ElfFile) -> Option<Family> {
     // Joined here, or this program would hold them all itself.
     let messages = [
-        (Family::Jemalloc, ["<jemalloc>:", "Invalid conf value"].join(" ")),
+        (Family::Jemalloc, ["<jemalloc>:", "Malformed conf string"].join(" ")),
         (Family::Tcmalloc, ["Attempt to free", "invalid pointer"].join(" ")),
         (Family::Mimalloc, ["mimalloc:", "warning: "].join(" ")),
     ];

@@ -9,7 +9,7 @@ use proptest::sample::Index;
 use tracer_common::unwind::Kind;
 
 use super::{assemble, file_with, loaded};
-use crate::elf::{ElfFile, Rules, Symbolizer, survey, unwind_rows};
+use crate::elf::{ElfFile, Rules, name_frames, survey, unwind_rows};
 
 static LIBRARY: LazyLock<Vec<u8>> = LazyLock::new(|| fs::read(loaded("/libgcc_s")).unwrap());
 static RULES: LazyLock<Rules> = LazyLock::new(|| {
@@ -30,8 +30,7 @@ fn check(bytes: &[u8]) {
         assert!(probe.file_offset < bytes.len() as u64 && offsets.insert(probe.file_offset));
     }
     let nowhere = "/nonexistent".as_ref();
-    let frames =
-        Symbolizer::new().frames(&elf, "subject", nowhere, nowhere, &[0, 0x1001, 0x4000, u64::MAX]);
+    let frames = name_frames(&elf, "subject", nowhere, None, &[0, 0x1001, 0x4000, u64::MAX]);
     assert!(frames.len() == 4 && frames.iter().all(|it| !it.is_empty()));
 }
 

@@ -1,12 +1,12 @@
 use proptest::prelude::*;
 
 use super::{BASE, SPACING, TEXT, build, file_with};
-use crate::elf::{ElfFile, PerfMap, Symbolizer};
+use crate::elf::{ElfFile, PerfMap, name_frames};
 use crate::model::site::Frame;
 
-fn frames(symbolizer: &Symbolizer, elf: &ElfFile, offsets: &[u64]) -> Vec<Frame> {
+fn frames(elf: &ElfFile, offsets: &[u64]) -> Vec<Frame> {
     let nowhere = "/nonexistent".as_ref();
-    symbolizer.frames(elf, "subject", nowhere, nowhere, offsets).concat()
+    name_frames(elf, "subject", nowhere, None, offsets).concat()
 }
 
 #[test]
@@ -20,16 +20,15 @@ fn a_call_that_ends_a_function_belongs_to_it() {
         function_offset: Some(5),
         ..unnamed(end)
     };
-    assert_eq!(frames(&Symbolizer::new(), &elf, &[end, end + 1]), [named, unnamed(end + 1)]);
+    assert_eq!(frames(&elf, &[end, end + 1]), [named, unnamed(end + 1)]);
 }
 
 #[test]
 fn a_file_truncated_after_it_was_opened_costs_only_the_names() {
     let elf = build(&[("first", "90 90 c3")]);
-    let symbolizer = Symbolizer::new();
-    assert_eq!(frames(&symbolizer, &elf, &[TEXT + 1])[0].function.as_deref(), Some("first"));
+    assert_eq!(frames(&elf, &[TEXT + 1])[0].function.as_deref(), Some("first"));
     elf.file().set_len(0).unwrap();
-    let frame = &frames(&symbolizer, &elf, &[TEXT + 2])[0];
+    let frame = &frames(&elf, &[TEXT + 2])[0];
     assert_eq!((&frame.function, frame.offset), (&None, BASE + TEXT + 2));
 }
 
