@@ -2,11 +2,15 @@
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use tracer_common::book::{Book, Loss};
-use tracer_common::event::{Event, Kind};
+use tracer_common::event::{Event, Kind, StackEvent};
 use tracer_common::limits::EVENT_BUFFER_BYTES;
 
 use crate::maps::EVENTS;
 use crate::{kernel, target};
+
+const WAKE_AT: u64 = EVENT_BUFFER_BYTES as u64 / 8;
+/// Too wide for events sent at the same moment to step over.
+const WAKE_WINDOW: u64 = 2 * size_of::<StackEvent>() as u64;
 
 /// Sends an event whose other fields are filled in. Returns whether there was room.
 #[inline(always)]
@@ -25,7 +29,8 @@ pub fn send_with_tail(book: &mut Book, event: *mut Event, kind: Kind, tail: usiz
     head.at = kernel::now();
     // A wake-up costs the target microseconds; the tracer also looks on a timer.
     let urgent = matches!(kind, Kind::Code | Kind::Fork | Kind::Exec | Kind::Exit);
-    let filling = EVENTS.query(BPF_RB_AVAIL_DATA.into()) > u64::from(EVENT_BUFFER_BYTES / 8);
+    // Once as the buffer fills is enough: the tracer does not sleep while it holds anything.
+    let filling = EVENTS.query(BPF_RB_AVAIL_DATA.into()).wrapping_sub(WAKE_AT) < WAKE_WINDOW;
     let wake = if urgent || filling { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
     // SAFETY: as above.
     let bytes = unsafe { core::slice::from_raw_parts(event.cast::<u8>(), length) };
