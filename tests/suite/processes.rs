@@ -177,6 +177,17 @@ fn threads_are_counted_after_the_main_thread_has_exited() {
 }
 
 #[test]
+fn threads_that_die_together_are_no_loss_whichever_goes_first() {
+    let mut subject = Subject::start(&mut lifecycle("main_thread_exits"));
+    let trace = Trace::attach(subject.pid(), &[]);
+    subject.step();
+    subject.process.signal(libc::SIGKILL);
+    let books = trace.wait().books();
+    books.assert_exact();
+    assert_eq!(mebibytes(&books), 150);
+}
+
+#[test]
 fn a_process_whose_main_thread_has_exited_can_be_attached() {
     let mut subject = Subject::start(&mut lifecycle("main_thread_exits"));
     subject.step();

@@ -245,9 +245,10 @@ fn fifty_processes_come_and_go_and_leave_nothing() {
     let crowded = holdings(tracer);
     assert!(crowded.0 > before.0 && crowded.1 >= before.1 + 1000, "{before:?}, then {crowded:?}");
     subject.step();
+    // At the start, the few links and entries of the calibration may still be on their way out.
     // The parent's own thread may have gained an entry or two.
     eventually("the links and entries to go", || {
-        Some(holdings(tracer)).filter(|now| now.0 == before.0 && now.1 <= before.1 + 2)
+        Some(holdings(tracer)).filter(|now| now.0 <= before.0 && now.1 <= before.1 + 2)
     });
     trace.process.signal(libc::SIGTERM);
     let report = trace.wait();

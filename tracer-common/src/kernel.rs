@@ -32,6 +32,7 @@ pub struct Offsets {
     pub task_group_leader: u32,
     pub task_thread_pid: u32,
     pub signal_live: u32,
+    pub signal_flags: u32,
     pub signal_group_exit_code: u32,
     pub signal_oom_mm: u32,
     pub pid_level: u32,
@@ -43,6 +44,5 @@ pub struct Offsets {
     pub dentry_name: u32,
     pub dentry_superblock: u32,
     pub superblock_magic: u32,
-    pub vma_start: u32,
     pub vma_end: u32,
 }

@@ -49,15 +49,19 @@ pub struct Call {
 impl Call {
     /// Whether code whose stack reaches down to `sp` runs inside this call.
     ///
-    /// An exception or a longjmp ends a call unseen; what is in its slot gives that away.
+    /// An exception, a longjmp or the removal of the probes ends a call unseen; what is in its slot gives that away.
     #[inline(always)]
     pub fn encloses(&self, sp: u64) -> bool {
         if sp > self.slot {
             return false;
         }
-        let untouched = read_user(self.slot) == Some(self.return_address);
+        let found = read_user(self.slot).unwrap_or(0);
+        if self.diverted != 0 {
+            // The kernel's trampoline starts a page.
+            return found != self.return_address && found != 0 && found.is_multiple_of(4096);
+        }
         // Without a return probe a tail call cannot be told from the next call, so it takes over.
-        if self.diverted != 0 { !untouched } else { untouched && sp != self.slot }
+        found == self.return_address && sp != self.slot
     }
 }
 

@@ -130,11 +130,10 @@ fn find_owner(book: &mut Book, thread: &mut Thread) {
 #[inline(always)]
 fn measure_segment(mut event: &mut Event, address: u64) {
     extern "C" fn measure(_: u64, vma: u64, event: &mut &mut Event) -> u64 {
-        let start = kernel::field(vma, |it| &it.vma_start);
-        event.length = kernel::field(vma, |it| &it.vma_end).wrapping_sub(start);
+        event.length = kernel::field(vma, |it| &it.vma_end).wrapping_sub(event.address);
         0
     }
-    event.length = 0;
+    (event.address, event.length) = (address, 0);
     let state = core::ptr::from_mut(&mut event).cast();
     // SAFETY: the helper calls `measure` with the task, its VMA and `state`, which outlives it.
     unsafe {

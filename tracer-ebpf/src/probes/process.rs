@@ -11,6 +11,9 @@ use crate::kernel::{self, field};
 use crate::maps::{PROCESSES, THREADS};
 use crate::{atomic, events, target};
 
+/// The whole process is on its way out.
+const SIGNAL_GROUP_EXIT: u64 = 4;
+
 #[raw_tracepoint]
 fn on_fork(context: RawTracePointContext) -> u32 {
     let Some(book) = target::book() else { return 0 };
@@ -56,6 +59,8 @@ fn on_thread_exit(context: RawTracePointContext) -> u32 {
             &context,
             "process {} ended with status {}, after {} probe hits", pid, status, book.quick_hits
         );
+    } else if field(signal, |it| &it.signal_flags) & SIGNAL_GROUP_EXIT != 0 {
+        return 0;
     } else if ids as u32 == (ids >> 32) as u32 || book.late_thread_exits != 0 {
         atomic::add(&mut book.late_thread_exits, 1);
     } else {

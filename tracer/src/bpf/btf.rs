@@ -31,6 +31,7 @@ pub fn offsets() -> Result<Offsets> {
         task_exit_code: at(&task, "exit_code")?,
         task_group_leader: at(&task, "group_leader")?,
         task_thread_pid: at(&task, "thread_pid")?,
+        signal_flags: at(&signal, "flags")?,
         signal_live: at(&signal, "live")?,
         signal_group_exit_code: at(&signal, "group_exit_code")?,
         signal_oom_mm: at(&signal, "oom_mm")?,
@@ -43,7 +44,6 @@ pub fn offsets() -> Result<Offsets> {
         dentry_name: at(&dentry, "d_name")? + at(&find("qstr")?, "name")?,
         dentry_superblock: at(&dentry, "d_sb")?,
         superblock_magic: at(&find("super_block")?, "s_magic")?,
-        vma_start: at(&vma, "vm_start")?,
         vma_end: at(&vma, "vm_end")?,
     })
 }

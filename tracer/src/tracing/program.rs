@@ -45,6 +45,8 @@ pub struct Program {
     /// What the tracer itself missed, by reason.
     pub lost: BTreeMap<&'static str, u64>,
     pub notices: BTreeSet<String>,
+    /// Why the level is lower than was asked for.
+    pub step_down: Option<String>,
     lost_before: [u64; Loss::ALL.len()],
 }
 
@@ -82,6 +84,7 @@ impl Program {
             },
             lost: BTreeMap::new(),
             notices: BTreeSet::new(),
+            step_down: None,
             lost_before: book.lost,
         }
     }
@@ -110,7 +113,7 @@ impl Program {
 
     /// Losses of blocks end with the malloc books that they were lost from.
     pub fn close_heap(&mut self, book: &Book) {
-        (self.heap, self.allocators) = (None, BTreeSet::new());
+        (self.heap, self.allocators, self.step_down) = (None, BTreeSet::new(), None);
         for loss in [Loss::Blocks, Loss::Accounts, Loss::Pools, Loss::Frees, Loss::Cohorts] {
             self.lost_before[loss as usize] = book.lost[loss as usize];
         }

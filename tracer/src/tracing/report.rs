@@ -183,7 +183,8 @@ fn losses(traced: &Traced, book: &Book) -> BTreeMap<String, u64> {
 
 fn notices(traced: &Traced, workshop: &Workshop, book: &Book) -> Vec<String> {
     let (program, rules) = (&traced.program, &workshop.config.rules);
-    let mut notices: Vec<String> = program.notices.iter().cloned().collect();
+    let mut notices: Vec<String> =
+        program.step_down.iter().chain(&program.notices).cloned().collect();
     // Those of the files are about allocators, pools and stacks.
     if program.heap.is_some() || traced.wants_mapping_sites() {
         notices.extend(program.code.notices.iter().cloned());

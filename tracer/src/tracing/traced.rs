@@ -150,7 +150,7 @@ impl Traced {
         if let Some(heap) = &mut self.program.heap {
             heap.frozen_at.get_or_insert(workshop.kernel.tick());
         }
-        self.program.notices.insert(why);
+        self.program.step_down = Some(why);
     }
 
     pub fn traces_heap(&self) -> bool {
