@@ -75,6 +75,10 @@ impl Hit<'_> {
 
     #[inline(always)]
     pub fn argument(self, index: u32) -> u64 {
+        // The verifier allows no computed offset into the registers, so the rest take a helper call.
+        if index == 0 && self.cookie.argument(0) == Some(Register::Rdi as u64) {
+            return self.registers.rdi;
+        }
         let saved = core::ptr::from_ref(self.registers) as u64;
         self.cookie.argument(index).map_or(0, |register| read(saved, (register * WORD) as u32))
     }

@@ -34,6 +34,9 @@ pub static TABLES: HashMap<u64, Page> = growing(limits::TABLE_PAGES);
 pub static FRAME_CACHE: Array<[u64; 3]> = Array::with_max_entries(1 << limits::FRAME_CACHE_BITS, 0);
 #[map]
 pub static EVENTS: RingBuf = RingBuf::with_byte_size(limits::EVENT_BUFFER_BYTES, 0);
+/// Mapping calls in progress in any traced process. While there is none, a system call's exit costs least.
+#[map]
+pub static CALLS_IN_PROGRESS: Array<u64> = Array::with_max_entries(1, 0);
 /// What new entries are copied from: most are too large for the stack.
 #[map]
 static ZEROS: Array<[u64; ZERO_WORDS]> = Array::with_max_entries(1, 0);

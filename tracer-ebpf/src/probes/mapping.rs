@@ -11,6 +11,7 @@ use tracer_common::owner::Owner;
 
 use super::library;
 use crate::arch::{Saved, syscall::*};
+use crate::maps::{CALLS_IN_PROGRESS, element};
 use crate::thread::Thread;
 use crate::walk::{self, found};
 use crate::{atomic, events, kernel, target};
@@ -36,7 +37,8 @@ fn on_sys_enter(context: RawTracePointContext) -> u32 {
 #[raw_tracepoint]
 fn on_sys_exit(context: RawTracePointContext) -> u32 {
     let registers = Saved(context.arg(0));
-    if changes_mappings(registers.syscall_number()) {
+    let awaited = element(&CALLS_IN_PROGRESS, 0).is_some_and(|calls| *calls != 0);
+    if awaited && changes_mappings(registers.syscall_number()) {
         leave(registers, context.arg(1));
     }
     0
@@ -47,6 +49,7 @@ fn enter(registers: Saved, number: u64) -> Option<()> {
     let book = target::book().filter(|_| registers.is_64_bit())?;
     let thread = target::thread(book)?;
     thread.syscall = number + 1;
+    atomic::add(element(&CALLS_IN_PROGRESS, 0)?, 1);
     atomic::add(&mut book.calls_started, 1);
     let event = &mut thread.event.head;
     (event.address, event.length) = (registers.syscall_argument(0), registers.syscall_argument(1));
@@ -68,6 +71,7 @@ fn leave(registers: Saved, result: u64) -> Option<()> {
     let number = core::mem::take(&mut thread.syscall).checked_sub(1)?;
     report(book, thread, registers, number, result);
     atomic::add(&mut book.calls_finished, 1);
+    atomic::subtract(element(&CALLS_IN_PROGRESS, 0)?, 1);
     Some(())
 }
 
