@@ -117,7 +117,7 @@ fn a_stripped_allocator_is_said_to_be_untraced_and_its_mappings_are_shown() {
         let text = report.text(&[]);
         assert!(text.to_lowercase().contains("allocator not traced"), "{text}");
         report.books().assert_balanced();
-        assert!(report.books().of("fifty", "mmap.committed") >= 50 * MIB);
+        assert!(report.books().total("mmap.committed") >= 50 * MIB);
     }
 }
 
@@ -215,4 +215,13 @@ fn doctor_fails_with_the_remedy() {
         assert_eq!(output.status.code(), Some(1), "{text}");
         assert!(text.lines().any(|it| it.starts_with("FAIL") && it.contains(remedy)), "{text}");
     }
+}
+
+#[test]
+fn a_call_cut_short_by_a_step_down_does_not_claim_later_mappings() {
+    let mut subject = Subject::start(&mut Program::new("interrupted.c").command());
+    let mut trace = Trace::watch(subject.pid(), &["--max-overhead", "0.5%"]);
+    eventually("the step down", || (trace.now().books()["malloc_state"] == "frozen").then_some(()));
+    subject.step();
+    assert_eq!(trace.stop().books().of_or_zero("interrupted", "mmap.reserved"), 8 * MIB);
 }

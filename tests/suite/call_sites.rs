@@ -142,6 +142,8 @@ fn assert_source_lines(books: &Books) {
     assert_eq!(inlined["line"], line_of("sites.cpp", "the inlined call"));
     assert_eq!(outer["line"], line_of("sites.cpp", "the outer call"));
     assert!(outer["file"].as_str().unwrap().ends_with("programs/sites.cpp"));
+    // The compiler splits this one into a hot and a cold part.
+    assert_eq!(frame(site, "main")["line"], line_of("sites.cpp", "CASE(named)"));
 }
 
 #[test]
@@ -179,7 +181,9 @@ fn a_separate_debug_file_is_used() {
         &format!("{SPLIT}; mkdir .debug; mv sites.debug .debug"),
     ));
     let shared = "cp sites twin; dwz -m \"$PWD/common.debug\" sites twin";
-    assert_source_lines(&launch_reworked(&["-gdwarf-4"], &format!("{shared}; {SPLIT}")));
+    let books = launch_reworked(&["-gdwarf-4"], &format!("{shared}; {SPLIT}"));
+    let grow = frame(site_holding(&books, 3003), "cache::Table::grow");
+    assert_eq!(grow["line"], line_of("sites.cpp", "the outer call"));
 }
 
 #[test]

@@ -56,52 +56,72 @@ pub fn name_frames(
     addresses.iter().map(located).collect()
 }
 
-/// Tries the sources of names from the richest to the poorest.
-fn resolve(elf: &ElfFile, path: &Path, roots: &Roots, frames: &mut HashMap<u64, Vec<Frame>>) {
+/// Symbol tables name the function, and DWARF adds lines and inlined calls. DWARF's own name comes
+/// last, as it often lacks the namespace and has no start for a function in several parts.
+fn resolve(elf: &ElfFile, path: &Path, roots: &Roots, found: &mut HashMap<u64, Vec<Frame>>) {
     let has_dwarf = |it: &&ElfFile| it.section(".debug_info").is_some();
     let separate = if has_dwarf(&elf) { None } else { roots.debug_file(elf, path) };
-    let mut consult = |extract: &dyn Fn() -> Option<Result<Extract>>| {
-        if frames.values().any(Vec::is_empty)
-            && let Some(Err(error)) = extract().map(|it| look_up(&it?, frames))
-        {
+    let report = |outcome: Result<()>| {
+        if let Err(error) = outcome {
             log::debug!("names in {path:?}: {}", format!("{error:#}").escape_debug());
         }
     };
-    let richest = separate.as_ref().unwrap_or(elf);
-    consult(&|| {
-        let with_dwarf = Some(richest).filter(has_dwarf)?;
-        Some(Extract::dwarf(with_dwarf, roots.supplement(with_dwarf).as_ref()))
-    });
-    consult(&|| separate.as_ref().map(Extract::symbols));
-    consult(&|| Some(Extract::symbols(elf)));
-    consult(&|| debug_files::embedded(elf).as_ref().map(Extract::symbols));
+    let embedded = std::cell::LazyCell::new(|| debug_files::embedded(elf));
+    let last_resort = std::iter::once_with(|| embedded.as_ref()).flatten();
+    for file in separate.iter().chain([elf]).chain(last_resort) {
+        report(Extract::symbols(file).and_then(|it| look_up(&it, found, name_function)));
+        if !found.values().any(Vec::is_empty) {
+            break;
+        }
+    }
+    if let Some(file) = Some(separate.as_ref().unwrap_or(elf)).filter(has_dwarf) {
+        let extract = Extract::dwarf(file, roots.supplement(file).as_ref());
+        report(extract.and_then(|it| look_up(&it, found, add_source)));
+    }
 }
 
-fn look_up(extract: &Extract, frames: &mut HashMap<u64, Vec<Frame>>) -> Result<()> {
+fn look_up(
+    extract: &Extract,
+    found: &mut HashMap<u64, Vec<Frame>>,
+    apply: fn(&ResolvedSym, u64, &mut Vec<Frame>),
+) -> Result<()> {
     let resolver = ElfResolver::open_with_debug_dirs(extract.path(), ["/"; 0])?;
-    for (&address, frames) in frames.iter_mut().filter(|it| it.1.is_empty()) {
+    for (&address, frames) in found {
         let call = address.saturating_sub(1);
         if let Ok(Ok(symbol)) = resolver.find_sym(call, &FindSymOpts::CodeInfoAndInlined) {
-            let sized = symbol.size.is_some_and(|size| size > 0);
-            if !symbol.name.is_empty() && (sized || call.wrapping_sub(symbol.addr) < MAX_UNSIZED) {
-                *frames = frames_of(&symbol, address);
-            }
+            apply(&symbol, address, frames);
         }
     }
     Ok(())
 }
 
-fn frames_of(symbol: &ResolvedSym, address: u64) -> Vec<Frame> {
-    let frame = |name: &str, source: Option<&CodeInfo>| Frame {
-        function: Some(demangle(name)).filter(|it| !it.is_empty()),
+fn name_function(symbol: &ResolvedSym, address: u64, frames: &mut Vec<Frame>) {
+    let offset = address.wrapping_sub(symbol.addr);
+    let covers = symbol.size.is_some_and(|size| size > 0) || offset <= MAX_UNSIZED;
+    if frames.is_empty() && covers && !symbol.name.is_empty() {
+        let unversioned = symbol.name.split('@').next().unwrap_or_default();
+        frames.push(Frame { function_offset: Some(offset), ..frame(unversioned, None) });
+    }
+}
+
+fn add_source(symbol: &ResolvedSym, _: u64, frames: &mut Vec<Frame>) {
+    let Some(source) = symbol.code_info.as_deref() else { return };
+    let mut outer = frame(symbol.name, Some(source));
+    if let Some(Frame { function, function_offset, .. }) = frames.pop() {
+        outer = Frame { function, function_offset, ..outer };
+    }
+    let inlined = symbol.inlined.iter().rev().take(MAX_INLINED);
+    frames.extend(
+        inlined.map(|it| Frame { inlined: true, ..frame(&it.name, it.code_info.as_ref()) }),
+    );
+    frames.push(outer);
+}
+
+fn frame(symbol: &str, source: Option<&CodeInfo>) -> Frame {
+    Frame {
+        function: Some(demangle(symbol)).filter(|it| !it.is_empty()),
         file: source.map(|it| it.to_path().to_string_lossy().chars().take(1024).collect()),
         line: source.and_then(|it| it.line).filter(|&line| line > 0),
         ..Frame::default()
-    };
-    let inlined = (symbol.inlined.iter().rev().take(MAX_INLINED))
-        .map(|it| Frame { inlined: true, ..frame(&it.name, it.code_info.as_ref()) });
-    let function_offset = address.checked_sub(symbol.addr);
-    inlined
-        .chain([Frame { function_offset, ..frame(symbol.name, symbol.code_info.as_deref()) }])
-        .collect()
+    }
 }
