@@ -39,8 +39,11 @@ fn five_leaks_are_told_from_four_larger_sites_that_are_bounded() {
         ("sawtooth_batch", "transient", None),
         ("pure_churn", "transient", None),
     ] {
-        let mut own = sites(&books).filter(|site| site["category"] == "lifetimes");
-        let site = own.find(|site| passes_through(site, function)).expect(function);
+        let (own, allocator): (Vec<_>, Vec<_>) = sites(&books)
+            .filter(|site| passes_through(site, function))
+            .partition(|site| site["category"] == "lifetimes");
+        assert!(allocator.iter().all(|site| site["verdict"] != "leak"), "{function}");
+        let site = own.first().expect(function);
         assert_eq!(site["verdict"], verdict, "{function}: {}", site["evidence"]);
         if let Some(rate) = bytes_per_second {
             assert_near(function, site["leak_bytes_per_hour"].as_u64().unwrap(), rate * 3600, 0.25);

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use nmt_trace_tests::{
-    PATIENCE, Program, Spawned, Subject, Trace, children, eventually, nmt_trace, stdout_of,
+    Daemon, PATIENCE, Program, Spawned, Subject, Trace, children, eventually, nmt_trace, stdout_of,
     tracer_path,
 };
 
@@ -112,28 +112,16 @@ fn from_a_process_down_to_a_site_and_a_saved_snapshot() {
 
 #[test]
 fn over_a_daemon_without_colour_until_a_signal() {
-    let (mut subject, directory) = (hold(), tempfile::tempdir().unwrap());
-    let socket = directory.path().join("control");
-    let mut daemon = nmt_trace();
-    daemon.args([
-        "daemon",
-        "--listen",
-        "127.0.0.1:0",
-        "--max-overhead",
-        "off",
-        "--pid",
-        &subject.at,
-    ]);
-    daemon.arg("--socket").arg(&socket).arg("--state-dir").arg(directory.path().join("state"));
-    let daemon = Trace::start(&mut daemon);
-
-    let terminal = Terminal::start("NO_COLOR=1", &format!("--socket {}", socket.display()));
+    let mut subject = hold();
+    let daemon = Daemon::start(&["--max-overhead", "off", "--pid", &subject.at]);
+    let terminal =
+        Terminal::start("NO_COLOR=1", &format!("--socket {}", daemon.socket().display()));
     terminal.expect("", &["hold", "maps"]);
     assert!(!terminal.has_colour());
     terminal.expect("+", &["hold", "summary"]);
     subject.step();
     terminal.expect("Enter", &["hold", "+3.0MB"]);
-    daemon.stop();
+    drop(daemon);
     terminal.expect("", &["Not updating"]);
 
     stdout_of(Command::new("sh").args(["-c", &format!("kill {}", terminal.top_pid())]));

@@ -5,6 +5,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::process::Command;
 
+use serde_json::Value;
+
 const SAMPLE: &str = include_str!("fixtures/every-field.json");
 
 /// A directory with the sample in `a.json`.
@@ -99,4 +101,38 @@ fn mistakes_get_one_line_and_lose_nothing() {
     }
     assert_eq!(fs::read_to_string(directory.path().join("a.json")).unwrap(), SAMPLE);
     assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+}
+
+/// Everything in `old` is in `new`, which may have more fields.
+fn keeps(new: &Value, old: &Value) -> bool {
+    match (new, old) {
+        (Value::Object(_), Value::Object(old)) => {
+            old.iter().all(|(name, old)| keeps(&new[name], old))
+        }
+        (Value::Array(new), Value::Array(old)) => {
+            new.len() == old.len() && new.iter().zip(old).all(|(new, old)| keeps(new, old))
+        }
+        // Reading a fraction may move its last digit.
+        _ if old.is_f64() => {
+            new.as_f64().zip(old.as_f64()).is_some_and(|(a, b)| (a - b).abs() < 1e-12)
+        }
+        _ => new == old,
+    }
+}
+
+/// The fixture is a real trace of `tests/programs/zlib_leak.py`. Never regenerate it.
+#[test]
+fn a_snapshot_of_format_1_still_opens() {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
+    let render = |format: &str| {
+        let (status, stdout, stderr) =
+            shell(&fixtures, &format!("nmt report format-1.json --format {format}"));
+        assert_eq!((status, stderr.as_str()), (0, ""));
+        stdout
+    };
+    for format in ["text", "folded", "flamegraph", "html"] {
+        assert!(render(format).contains("deflateInit2_"), "{format}");
+    }
+    let saved = include_str!("fixtures/format-1.json").parse().unwrap();
+    assert!(keeps(&render("json").parse().unwrap(), &saved));
 }

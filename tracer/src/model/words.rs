@@ -18,13 +18,14 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// `1h 5m 3s`; with milliseconds only under ten seconds.
+/// `250ms`, `1.5s`, `1h 5m 3s`.
 pub fn span(duration: Duration) -> String {
-    let rounded = match duration.as_secs() {
-        0..10 => Duration::from_millis(duration.as_millis() as u64),
-        seconds => Duration::from_secs(seconds),
-    };
-    humantime::format_duration(rounded).to_string()
+    match duration.as_millis() {
+        0 => "0s".into(),
+        millis @ ..1000 => format!("{millis}ms"),
+        millis @ ..10_000 => format!("{}s", (millis / 100) as f64 / 10.0),
+        _ => humantime::format_duration(Duration::from_secs(duration.as_secs())).to_string(),
+    }
 }
 
 /// Zero if the clock went backwards.

@@ -15,7 +15,7 @@ use super::traced::Traced;
 use crate::elf::{PerfMap, name_frames};
 use crate::model::site::{Frame, Region, Site, SiteKind};
 use crate::model::usage::{Mmap, Usage};
-use crate::model::verdict::Floors;
+use crate::model::verdict::{self, Floors};
 
 /// Tied to files as soon as it arrives, so that it outlives them and the process.
 pub struct Stack {
@@ -58,7 +58,7 @@ pub fn list(
         let judgement =
             floors.unwrap_or(&unseen).now_at(SiteKind::live_bytes(kind, &usage)).judge(unit, noise);
         usage.add_up();
-        let site = Site {
+        let mut site = Site {
             category: program.name(owner),
             complete: stack.as_ref().is_some_and(|it| it.complete),
             stack: Vec::new(),
@@ -69,6 +69,9 @@ pub fn list(
             usage,
             label,
         };
+        if program.heap.as_ref().is_some_and(|heap| heap.frozen_at.is_none()) {
+            verdict::excuse_allocator(&mut site);
+        }
         (site, stack, (owner, number))
     };
 

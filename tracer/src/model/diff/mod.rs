@@ -19,7 +19,7 @@ pub struct ProcessDiff<'a> {
     pub total: Pair<Usage>,
     /// In the later report's order, then those that vanished.
     pub categories: Vec<CategoryDiff<'a>>,
-    /// Largest change first. None unless both sides have sites.
+    /// Largest change first, but the allocator's mappings last. None unless both sides have sites.
     pub sites: Option<Vec<SiteDiff<'a>>>,
     /// Where the comparison falls short, a sentence each.
     pub notices: Vec<String>,

@@ -64,7 +64,10 @@ pub fn compare<'a>(sides: Pair<Option<&'a Process>>, with_malloc: bool) -> Vec<S
             if is_baseline { &mut usage.before } else { &mut usage.after }.add_current(&site.usage);
         }
     }
-    diffs.sort_by_key(|diff| Reverse((diff.live_bytes().delta().abs(), diff.live_bytes().after)));
+    diffs.sort_by_key(|diff| {
+        let bytes = diff.live_bytes();
+        (with_malloc && diff.site.backs_malloc(), Reverse((bytes.delta().abs(), bytes.after)))
+    });
     diffs
 }
 

@@ -175,3 +175,14 @@ pub fn undecided(process: &Process) -> impl Iterator<Item = &Site> {
         .filter(|site| site.live_bytes() > 0 && !site.backs_malloc())
         .filter(open)
 }
+
+/// For a process whose malloc is traced: whichever call finds the heap full extends it, so the
+/// stack of an allocator's mapping says nothing about who leaks.
+pub fn excuse_allocator(site: &mut Site) {
+    if site.backs_malloc() && site.verdict == Some(Verdict::Leak) {
+        site.verdict = Some(Verdict::Undecided);
+        site.leak_bytes_per_hour = None;
+        site.evidence =
+            Some("the allocator keeps growing, for leaks or fragmentation anywhere".into());
+    }
+}

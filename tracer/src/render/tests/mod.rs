@@ -49,8 +49,11 @@ fn a_category_stays_for_its_peak_at_any_scale_that_shows_it() {
 #[test]
 fn sites_beyond_the_top_are_summed() {
     let text = report(&sample(), Options { top: 2, ..Options::default() });
-    assert_holds(&text, &["(2 more sites: malloc=1120KB #230, "]);
-    assert!(!text.contains("Table<"));
+    assert_holds(
+        &text,
+        &["(2 more sites: malloc=96KB #30, mmap: reserved=32768KB, committed=32768KB)"],
+    );
+    assert!(!text.contains("[site table full]"));
 }
 
 #[test]

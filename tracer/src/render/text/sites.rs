@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::page::{Blocks, Page};
 use crate::model::diff::{Pair, ProcessDiff};
 use crate::model::site::{Region, Site, SiteKind};
-use crate::model::snapshot::Process;
+use crate::model::snapshot::{Process, builtin};
 use crate::model::usage::Usage;
 use crate::model::verdict;
 use crate::render::remarks;
@@ -43,8 +43,12 @@ pub fn address_map(page: &mut Page, process: &Process) {
     let Some(regions) = &process.regions else { return };
     page.line("Virtual memory map:");
     page.blank();
-    let one_reservation =
-        |a: &Region, b: &Region| a.end == b.start && a.category == b.category && a.site == b.site;
+    // The heap grows by many small steps, each from whichever stack found it full.
+    let one_reservation = |a: &Region, b: &Region| {
+        a.end == b.start
+            && a.category == b.category
+            && (a.site == b.site || a.category == builtin::ALLOCATOR)
+    };
     for parts in regions.chunk_by(one_reservation) {
         let (first, last) = (&parts[0], &parts[parts.len() - 1]);
         if !page.shows(last.end.saturating_sub(first.start)) {
@@ -52,7 +56,8 @@ pub fn address_map(page: &mut Page, process: &Process) {
         }
         let whole = parts.iter().all(|part| part.committed);
         let state = if whole { "reserved and committed" } else { "reserved" };
-        let site = first.site.and_then(|index| process.sites.as_ref()?.get(index));
+        let site = first.site.filter(|_| parts.iter().all(|part| part.site == first.site));
+        let site = site.and_then(|index| process.sites.as_ref()?.get(index));
         let from = if site.is_some() { " from" } else { "" };
         put!(page, "{} for {}{from}", range(page, first.start, last.end, state), first.category);
         if let Some(site) = site {
@@ -73,7 +78,8 @@ fn range(page: &Page, start: u64, end: u64, state: &str) -> String {
 pub fn details(page: &mut Page, process: &Process) {
     let Some(sites) = &process.sites else { return };
     let mut sites: Vec<&Site> = sites.iter().collect();
-    sites.sort_by_key(|site| Reverse((site.live_bytes(), site.peak_bytes())));
+    let repeats = |site: &Site| site.backs_malloc() && process.total.usage.malloc.bytes.is_some();
+    sites.sort_by_key(|site| (repeats(site), Reverse((site.live_bytes(), site.peak_bytes()))));
     list(page, sites.into_iter().map(|site| (site, Pair::same(site.usage.clone()), true)));
 }
 
