@@ -86,6 +86,12 @@ impl Target {
         self.threads().map(|thread| View { thread }).find(|view| view.is_alive())
     }
 
+    /// Its last thread is past every tracepoint.
+    pub fn has_ended(self) -> bool {
+        let main = stat(self.pid).filter(|stat| stat.starttime == self.start_ticks);
+        main.is_none_or(|stat| stat.state == 'Z' && stat.num_threads == 1)
+    }
+
     pub fn threads(self) -> impl Iterator<Item = u32> {
         let entries = fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten();
         entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())

@@ -158,8 +158,14 @@ impl Engine {
     pub fn refresh(&mut self, pid: u32, max_age: Duration) {
         const TRIES: usize = 3;
         let Some(traced) = self.live.get_mut(&pid) else { return };
-        if let Some(vitals) = traced.target.vitals() {
-            traced.vitals = vitals;
+        match traced.target.vitals() {
+            Some(vitals) => traced.vitals = vitals,
+            // Its exit may have come just before its book was opened, and made no event.
+            None if traced.target.has_ended() => {
+                self.catch_up();
+                return self.close(pid);
+            }
+            None => return,
         }
         let resident = traced.program.memory.resident.as_ref();
         if max_age == Duration::MAX || resident.is_some_and(|it| it.read.elapsed() < max_age) {
@@ -276,10 +282,8 @@ impl Engine {
             let Some(traced) = self.live.get_mut(&pid) else { continue };
             traced.program.lose("tracepoint_runs_skipped_on_host", missed);
             let took = traced.program.memory.resident.as_ref().map_or(Duration::ZERO, |it| it.took);
-            if missed != 0 && traced.target.view().is_none() {
-                self.close(pid);
-            } else if resident {
-                self.refresh(pid, took * POLL_SHARE);
+            if resident || missed != 0 {
+                self.refresh(pid, if resident { took * POLL_SHARE } else { Duration::MAX });
             }
         }
     }
