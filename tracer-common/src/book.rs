@@ -65,6 +65,8 @@ pub mod flag {
     /// The process is under ptrace: signal a thread that maps code, so that it waits for the tracer.
     pub const HOLD: u64 = 1 << 4;
     pub const FORKS: u64 = 1 << 5;
+    /// A frame beyond the owner's may tell what a JVM maps memory for.
+    pub const JVM: u64 = 1 << 6;
 }
 
 /// An executable file mapping that the layout may not know yet.
@@ -89,10 +91,11 @@ pub enum Loss {
     Pools,
     Frees,
     Cohorts,
+    JavaSamples,
 }
 
 impl Loss {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Blocks,
         Self::Sites,
         Self::Events,
@@ -101,6 +104,7 @@ impl Loss {
         Self::Pools,
         Self::Frees,
         Self::Cohorts,
+        Self::JavaSamples,
     ];
 
     /// The key in a snapshot's `lost`.
@@ -114,6 +118,7 @@ impl Loss {
             Self::Pools => "pool_table_full",
             Self::Frees => "free_not_seen",
             Self::Cohorts => "age_table_full",
+            Self::JavaSamples => "java_heap_samples",
         }
     }
 }

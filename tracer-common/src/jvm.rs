@@ -1,5 +1,7 @@
 //! What the probes in HotSpot's libjvm share with the tracer.
 
+use crate::owner::Owner;
+
 /// What a probed function of libjvm does. The comments list the arguments as a cookie holds them.
 ///
 /// A cookie's `extra` is the offset of an arena's size, or for `Object` a [`NameLayout`].
@@ -49,3 +51,29 @@ impl NameLayout {
 
 /// A longer class name is cut.
 pub const CLASS_NAME_BYTES: usize = 200;
+
+/// One arena of HotSpot's, by its address.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Arena {
+    pub size: u64,
+    /// The part of `size` that was added since attach.
+    pub counted: u64,
+    pub owner: Owner,
+}
+
+/// The sampled objects of the classes of one name.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct ClassSamples {
+    pub samples: u64,
+    pub bytes: u64,
+    pub objects: u64,
+    pub max_size: u64,
+    /// Inverted, so that it starts at zero and only rises.
+    pub min_size_inverted: u64,
+    /// Where the name is, if the kernel could not read it; else 0.
+    pub unread_name: u64,
+    /// Padded with zeros.
+    pub name: [u64; CLASS_NAME_BYTES / 8],
+}

@@ -10,6 +10,9 @@ pub const THREADS: u32 = 1 << 15;
 pub const ACCOUNTS: u32 = 1 << 14;
 pub const COHORTS: u32 = 1 << 15;
 pub const POOLS: u32 = 1 << 18;
+/// The arenas of HotSpot, of which each thread has two, and the classes that `--java-heap` has sampled.
+pub const JVM_ARENAS: u32 = 1 << 15;
+pub const JAVA_CLASSES: u32 = 1 << 14;
 /// Pages of unwind rows and code spans: 128 MiB when all are in use.
 pub const TABLE_PAGES: u32 = 1 << 16;
 pub const EVENT_BUFFER_BYTES: u32 = 4 << 20;

@@ -13,6 +13,7 @@ pub struct FileName(pub [u64; NAME_BYTES / 8]);
 
 const RULES: u32 = 1 << 16;
 const JVM: u32 = 2 << 16;
+const JVM_TAGS: u32 = 3 << 16;
 const FILES: u32 = 1 << 31;
 
 impl Owner {
@@ -28,9 +29,22 @@ impl Owner {
         Self(RULES | index as u32)
     }
 
-    /// One of HotSpot's categories.
-    pub const fn jvm(index: u16) -> Self {
+    /// One of the categories in which HotSpot has mappings.
+    pub const fn jvm(index: u8) -> Self {
         Self(JVM | index as u32)
+    }
+
+    /// The tag of a block of HotSpot's. Only that JVM knows what the number means.
+    pub const fn jvm_tag(tag: u8) -> Self {
+        Self(JVM_TAGS | tag as u32)
+    }
+
+    pub const fn is_jvm(self) -> bool {
+        self.0 >> 8 == JVM >> 8
+    }
+
+    pub const fn is_jvm_tag(self) -> bool {
+        self.0 >> 8 == JVM_TAGS >> 8
     }
 
     /// A hash of the name, so that the kernel can number a library that the tracer has yet to see.

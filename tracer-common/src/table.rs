@@ -46,6 +46,8 @@ pub enum Role {
     ThreadStart,
     /// The innermost such frame names the owner, ahead of any other.
     Rule,
+    /// The part of a JVM that maps memory for one category. The innermost one names a mapping's owner.
+    JvmPart,
 }
 
 /// An owner, a role and the table of unwind rows, in one word. Zero is code that no file backs.

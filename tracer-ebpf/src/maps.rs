@@ -4,6 +4,7 @@ use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_NOEXIST};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, RingBuf};
 use tracer_common::book::Book;
+use tracer_common::jvm::{Arena, ClassSamples};
 use tracer_common::ledger::{Account, Block, Cohort, Pool, Site};
 use tracer_common::limits;
 use tracer_common::table::Page;
@@ -28,6 +29,10 @@ pub static SITES: HashMap<u64, Site> = growing(limits::DEFAULT_SITES);
 pub static COHORTS: HashMap<u64, Cohort> = growing(limits::COHORTS);
 #[map]
 pub static POOLS: HashMap<u64, Pool> = growing(limits::POOLS);
+#[map]
+pub static JVM_ARENAS: HashMap<u64, Arena> = growing(limits::JVM_ARENAS);
+#[map]
+pub static JAVA_CLASSES: HashMap<u64, ClassSamples> = growing(limits::JAVA_CLASSES);
 #[map]
 pub static TABLES: HashMap<u64, Page> = growing(limits::TABLE_PAGES);
 #[map]

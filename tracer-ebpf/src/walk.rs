@@ -14,9 +14,11 @@ use crate::maps::{SITES, entry_or_zeros};
 use crate::thread::{Thread, Walk};
 use crate::{atomic, events, target};
 
-mod want {
+pub mod want {
     pub const SITE: u64 = 1;
     pub const RULE: u64 = 1 << 1;
+    /// It counts as a rule that matched.
+    pub const JVM_PART: u64 = 1 << 2;
 }
 
 pub mod found {
@@ -30,10 +32,10 @@ pub mod found {
 
 /// Walks from `thread.walk.registers`, and sets the owner and what was found.
 #[inline(always)]
-pub fn run(book: &mut Book, thread: &mut Thread, for_site: bool) {
+pub fn run(book: &mut Book, thread: &mut Thread, wants: u64) {
     let walk = &mut thread.walk;
     let rules = if book.controls.flags & flag::RULES != 0 { want::RULE } else { 0 };
-    walk.wants = rules | if for_site { want::SITE } else { 0 };
+    walk.wants = rules | wants;
     (walk.found, walk.depth, walk.hash, walk.owner, walk.site) = (0, 0, 0, Owner::UNKNOWN, 0);
     let began = if walk.wants != 0 { kernel::now() } else { 0 };
     repeat(FRAMES as u32, visit, &mut Context { book, thread });
@@ -55,7 +57,8 @@ extern "C" fn visit(_: u64, context: &mut Context) -> u64 {
     walk.hash = mix(walk.hash, walk.registers.pc);
     charge(walk, frame.code);
     walk.depth += 1;
-    let enough = if walk.wants & want::RULE != 0 { found::RULE } else { found::OWNER };
+    let looks_further = walk.wants & (want::RULE | want::JVM_PART) != 0;
+    let enough = if looks_further { found::RULE } else { found::OWNER };
     if walk.wants & want::SITE == 0 && walk.found & enough != 0 {
         return DONE;
     }
@@ -71,7 +74,10 @@ extern "C" fn visit(_: u64, context: &mut Context) -> u64 {
 
 #[inline(always)]
 fn charge(walk: &mut Walk, code: Code) {
-    if code.is(Role::Rule) && walk.found & found::RULE == 0 {
+    if code.is(Role::JvmPart) && walk.wants & want::JVM_PART == 0 {
+        return;
+    }
+    if (code.is(Role::Rule) || code.is(Role::JvmPart)) && walk.found & found::RULE == 0 {
         walk.owner = code.owner();
         walk.found |= found::RULE | found::OWNER;
     }

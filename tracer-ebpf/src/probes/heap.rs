@@ -126,11 +126,16 @@ fn describe_new_block(book: &mut Book, thread: &mut Thread) {
     if thread.new_block.weight == 0 {
         return;
     }
-    walk::run(book, thread, book.controls.flags & flag::HEAP_SITES != 0);
+    let for_site = book.controls.flags & flag::HEAP_SITES != 0;
+    if tag != Owner::UNKNOWN && !for_site {
+        (thread.new_block.owner, thread.new_block.site) = (tag, 0);
+        return;
+    }
+    walk::run(book, thread, if for_site { walk::want::SITE } else { 0 });
     if tag != Owner::UNKNOWN {
         thread.walk.owner = tag;
     }
-    if book.controls.flags & flag::HEAP_SITES != 0 {
+    if for_site {
         walk::register_site(book, thread);
     }
     (thread.new_block.owner, thread.new_block.site) = (thread.walk.owner, thread.walk.site);

@@ -13,7 +13,7 @@ use super::library;
 use crate::arch::{Saved, syscall::*};
 use crate::maps::{CALLS_IN_PROGRESS, element};
 use crate::thread::Thread;
-use crate::walk::{self, found};
+use crate::walk::{self, found, want};
 use crate::{atomic, events, kernel, target};
 
 const PROT_EXEC: u64 = 4;
@@ -118,13 +118,16 @@ fn find_owner(book: &mut Book, thread: &mut Thread) {
     if !thread.heap.encloses(thread.walk.registers.sp) {
         thread.heap.slot = 0;
     }
-    walk::run(book, thread, target::flags(book) & flag::MAPPING_SITES != 0);
+    let flags = target::flags(book);
+    let wanted = |flag, want| if flags & flag != 0 { want } else { 0 };
+    let wants = wanted(flag::MAPPING_SITES, want::SITE) | wanted(flag::JVM, want::JVM_PART);
+    walk::run(book, thread, wants);
     if thread.heap.slot != 0 || thread.walk.found & found::ALLOCATOR != 0 {
         thread.walk.owner = Owner::ALLOCATOR;
     } else if thread.walk.found & found::THREAD_START != 0 {
         thread.walk.owner = Owner::THREAD;
     }
-    if target::flags(book) & flag::MAPPING_SITES != 0 {
+    if wants & want::SITE != 0 {
         walk::register_site(book, thread);
     }
     (thread.event.head.owner, thread.event.head.site) = (thread.walk.owner, thread.walk.site);

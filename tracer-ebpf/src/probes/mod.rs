@@ -1,6 +1,7 @@
 //! The programs, by what they watch.
 
 mod heap;
+mod jvm;
 mod library;
 mod mapping;
 mod pool;

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use aya::Ebpf;
 use aya_obj::generated::bpf_cmd;
 use tracer_common::event::Event;
+use tracer_common::jvm::ClassSamples;
 use tracer_common::ledger::{Account, Block, Cohort, Pool, Site};
 use tracer_common::table::Page;
 
@@ -25,7 +26,7 @@ macro_rules! plain {
         unsafe impl Plain for $name {}
     )*};
 }
-plain!((), u32, u64, Account, Block, Cohort, Pool, Site, Page, Event);
+plain!((), u32, u64, Account, Block, ClassSamples, Cohort, Pool, Site, Page, Event);
 
 /// The value at the start of `bytes`.
 pub fn decode<T: Plain>(bytes: &[u8]) -> Option<T> {

@@ -21,6 +21,7 @@ use aya::maps::Map as AyaMap;
 use aya::programs::RawTracePoint;
 use aya::{Ebpf, EbpfLoader};
 use nix::time::{ClockId, clock_gettime};
+use tracer_common::jvm::ClassSamples;
 use tracer_common::kernel::Setup;
 use tracer_common::ledger::{Account, Block, Cohort, Pool, Site};
 
@@ -56,6 +57,8 @@ pub struct Kernel {
     pub cohorts: Map<u64, Cohort>,
     pub pools: Map<u64, Pool>,
     pub blocks: Map<u64, Block>,
+    pub jvm_arenas: Map<u64, ()>,
+    pub java_classes: Map<u64, ClassSamples>,
     /// Its values are the kernel side's own business.
     pub threads: Map<u64, ()>,
     pub tables: Arc<Tables>,
@@ -104,6 +107,8 @@ impl Kernel {
             cohorts: Map::open(&ebpf, "COHORTS")?,
             pools: Map::open(&ebpf, "POOLS")?,
             blocks: Map::open(&ebpf, "BLOCKS")?,
+            jvm_arenas: Map::open(&ebpf, "JVM_ARENAS")?,
+            java_classes: Map::open(&ebpf, "JAVA_CLASSES")?,
             threads: Map::open(&ebpf, "THREADS")?,
             tables: Tables::new(Map::open(&ebpf, "TABLES")?),
             inbox: Inbox::start(&mut ebpf)?,

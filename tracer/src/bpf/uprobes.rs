@@ -12,11 +12,18 @@ use aya::programs::uprobe::{UProbeAttachLocation, UProbeAttachPoint, UProbeScope
 use aya::programs::{ProbeKind, UProbe};
 
 use super::multi::Linked;
+use crate::elf::Probe;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Point {
     pub file_offset: u64,
     pub cookie: u64,
+}
+
+impl From<Probe> for Point {
+    fn from(probe: Probe) -> Self {
+        Self { file_offset: probe.file_offset, cookie: probe.cookie.0 }
+    }
 }
 
 /// The process to probe, and the thread of it that the probes hang on: they go silent when it ends.

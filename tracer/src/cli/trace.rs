@@ -51,6 +51,9 @@ pub struct Args {
     /// Trace the children too, each as a process of its own
     #[arg(long)]
     follow_forks: bool,
+    /// In a JVM, also sample the allocation of Java objects, by class
+    #[arg(long)]
+    java_heap: bool,
     /// Exit with 3 if the sites judged to leak hold more than this; implies --level detail
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     fail_on_leak: Option<u64>,
@@ -74,7 +77,11 @@ impl Args {
         if level == Level::Maps && self.engine.sample_bytes.is_some() {
             return Err(misuse("--sample-bytes samples malloc, which --level maps does not trace"));
         }
-        Ok(Plan { follow_forks: self.follow_forks, ..self.engine.plan(level, self.max_overhead) })
+        Ok(Plan {
+            follow_forks: self.follow_forks,
+            java_heap: self.java_heap,
+            ..self.engine.plan(level, self.max_overhead)
+        })
     }
 }
 

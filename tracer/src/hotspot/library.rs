@@ -5,9 +5,12 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use anyhow::Result;
+use rangemap::RangeMap;
 use tracer_common::jvm::{JvmCall, NameLayout};
+use tracer_common::owner::Owner;
 
-use super::origin::{self, Origins};
+use super::category::{self, CLASS, METASPACE};
+use super::origin;
 use super::probes::{self, SET_ARENA_SIZE};
 use crate::elf::{ElfFile, Probe};
 
@@ -34,11 +37,12 @@ const DATA: [&str; 16] = [
     "_ZTV36G1RegionsSmallerThanCommitSizeMapper",
 ];
 
-/// Addresses are the ELF file's.
 #[derive(Default)]
 pub struct Library {
+    /// By ELF address.
     pub(super) symbols: BTreeMap<String, Range<u64>>,
-    pub(super) origins: Origins,
+    /// By file offset: the functions that map memory for one category.
+    pub parts: RangeMap<u64, Owner>,
     probes: Vec<Probe>,
 }
 
@@ -54,12 +58,12 @@ impl Library {
         let mut library = Self::default();
         for symbol in symbols {
             let extent = symbol.address..symbol.address.saturating_add(symbol.size);
-            library.origins.add(&symbol.name, extent.clone());
             if let Some((call, arguments)) = probes::of_function(&symbol.name) {
                 library.probes.push(elf.entry_probe(&symbol, call as u8, arguments)?);
             }
             library.symbols.insert(symbol.name, extent);
         }
+        library.parts = library.find_parts(elf);
         let size_offset = library.arena_size_offset(elf);
         library.probes.retain_mut(|probe| {
             let is_arena = !(is(probe, JvmCall::Tagged) || is(probe, JvmCall::Object));
@@ -76,6 +80,15 @@ impl Library {
         Ok(library.symbols.contains_key("gHotSpotVMStructs").then_some(library))
     }
 
+    pub fn is_stripped(&self) -> bool {
+        self.symbols.keys().all(|name| !name.starts_with("_ZN7NMTUtil")) && self.probes.is_empty()
+    }
+
+    /// Before JDK 16, NMT had both halves of metaspace under `Class`.
+    pub(super) fn metadata_category(&self) -> &'static str {
+        if self.symbols.contains_key("_ZN9Metaspace11_space_listE") { CLASS } else { METASPACE }
+    }
+
     pub fn can_probe(&self, call: JvmCall) -> bool {
         self.probes.iter().any(|probe| is(probe, call))
     }
@@ -89,6 +102,17 @@ impl Library {
     pub fn object_probes(&self, names: NameLayout) -> impl Iterator<Item = Probe> {
         let probes = self.probes.iter().filter(|probe| is(probe, JvmCall::Object));
         probes.map(move |probe| Probe { cookie: probe.cookie.with_extra(names.0), ..*probe })
+    }
+
+    fn find_parts(&self, elf: &ElfFile) -> RangeMap<u64, Owner> {
+        let part = |(name, code): (&String, &Range<u64>)| {
+            let name = origin::of_function(name)?;
+            let name = if name == METASPACE { self.metadata_category() } else { name };
+            let start = elf.offset_of(code.start)?;
+            let end = start.checked_add(code.end - code.start).filter(|&end| end > start)?;
+            Some((start..end, category::owner(name)))
+        };
+        self.symbols.iter().filter_map(part).collect()
     }
 
     fn arena_size_offset(&self, elf: &ElfFile) -> Option<u16> {

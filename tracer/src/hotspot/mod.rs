@@ -2,6 +2,8 @@
 //! bounded, and a value that fails its check is `None`, never a figure.
 
 mod ages;
+mod books;
+pub mod category;
 mod class_name;
 mod classes;
 mod library;
@@ -15,31 +17,14 @@ mod structs;
 mod symbols;
 mod threads;
 mod vm;
+mod zgc;
 
 pub use ages::AgeWatch;
+pub use books::recast;
 pub use class_name::source_name;
 pub use library::{Library, SONAME};
 pub use memory::Memory;
-pub use regions::{Claim, Mapping};
+pub use regions::Claim;
 pub use symbols::Symbols;
 pub use vm::Vm;
-
-/// The names HotSpot gives the categories that are told by address and not by tag.
-pub mod category {
-    pub const JAVA_HEAP: &str = "Java Heap";
-    pub const CLASS: &str = "Class";
-    pub const THREAD: &str = "Thread";
-    pub const CODE: &str = "Code";
-    pub const GC: &str = "GC";
-    pub const INTERNAL: &str = "Internal";
-    pub const NMT: &str = "Native Memory Tracking";
-    pub const SHARED_CLASSES: &str = "Shared class space";
-    pub const ARENA_CHUNK: &str = "Arena Chunk";
-    pub const TRACING: &str = "Tracing";
-    pub const SAFEPOINT: &str = "Safepoint";
-    pub const METASPACE: &str = "Metaspace";
-
-    /// In HotSpot's order, for a JVM whose own list cannot be read.
-    pub const BY_ADDRESS: [&str; 9] =
-        [JAVA_HEAP, CLASS, THREAD, CODE, GC, INTERNAL, SHARED_CLASSES, SAFEPOINT, METASPACE];
-}
+pub use zgc::{first_alias, zgc_views};

@@ -1,8 +1,5 @@
-//! Tells a new mapping's category from the functions of libjvm that are on its stack.
-
-use std::ops::Range;
-
-use rangemap::RangeMap;
+//! The functions of libjvm that tell a new mapping's category. The innermost one on its stack decides,
+//! since a collector's set-up also reserves the heap.
 
 use super::category::*;
 
@@ -69,46 +66,22 @@ fn component(mangled: &str) -> Option<(&str, &str)> {
     rest.split_at_checked(length.parse().ok()?)
 }
 
-#[derive(Default)]
-pub struct Origins(RangeMap<u64, &'static str>);
-
-impl Origins {
-    pub fn add(&mut self, function: &str, code: Range<u64>) {
-        if let Some(category) = of_function(function).filter(|_| !code.is_empty()) {
-            self.0.insert(code, category);
-        }
-    }
-
-    /// The innermost known function decides: a collector's set-up also reserves the heap.
-    pub fn of_stack(
-        &self,
-        return_addresses: impl IntoIterator<Item = u64>,
-    ) -> Option<&'static str> {
-        return_addresses
-            .into_iter()
-            .find_map(|address| self.0.get(&address.wrapping_sub(1)))
-            .copied()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn the_innermost_known_function_names_the_category() {
+    fn a_function_is_known_by_its_class_and_the_start_of_its_name() {
         let functions = [
-            ("_ZN2os14reserve_memoryEm6MemTagb", 0x100..0x200),
-            ("_ZN8Universe12reserve_heapEmm", 0x200..0x300),
-            ("_ZN15G1CollectedHeap10initializeEv", 0x300..0x400),
-            ("_ZN5ZHeapC2Ev", 0x400..0x500),
-            ("_ZN99Short", 0x500..0x600),
+            ("_ZN8Universe12reserve_heapEmm", Some(JAVA_HEAP)),
+            ("_ZN15G1CollectedHeap10initializeEv", Some(GC)),
+            ("_ZN5ZHeapC2Ev", Some(GC)),
+            ("_ZN8Universe7genesisEv", None),
+            ("_ZN2os14reserve_memoryEm6MemTagb", None),
+            ("_ZN99Short", None),
         ];
-        let mut origins = Origins::default();
-        functions.into_iter().for_each(|(name, code)| origins.add(name, code));
-        assert_eq!(origins.of_stack([0x150, 0x300, 0x350]), Some(JAVA_HEAP));
-        assert_eq!(origins.of_stack([0x150, 0x350]), Some(GC));
-        assert_eq!(origins.of_stack([0x450]), Some(GC));
-        assert_eq!(origins.of_stack([0x150, 0x550]), None);
+        for (function, category) in functions {
+            assert_eq!(of_function(function), category, "{function}");
+        }
     }
 }

@@ -17,15 +17,6 @@ pub struct Claim {
     pub category: &'static str,
 }
 
-/// A line of the process's memory map.
-#[derive(Clone, Debug)]
-pub struct Mapping {
-    pub range: Range<u64>,
-    pub accessible: bool,
-    /// The file's path; none for anonymous memory.
-    pub path: Option<String>,
-}
-
 impl Vm {
     /// What the JVM has reserved so far. Where claims overlap, the later one is right.
     pub fn claims(&self) -> Vec<Claim> {
@@ -37,7 +28,7 @@ impl Vm {
             (CODE, settled(|| self.code_heaps()).unwrap_or_default()),
             (SHARED_CLASSES, self.archive(class_space.first()).into_iter().collect()),
             (CLASS, class_space),
-            (if self.has_metaspace_tag() { METASPACE } else { CLASS }, nodes(Half::Metadata)),
+            (self.symbols.library.metadata_category(), nodes(Half::Metadata)),
             (SAFEPOINT, self.polling_pages().into_iter().collect()),
             (INTERNAL, self.perf_memory().into_iter().collect()),
         ];
@@ -45,10 +36,6 @@ impl Vm {
             ranges.into_iter().map(move |range| Claim { range, category })
         };
         found.into_iter().flat_map(claims).collect()
-    }
-
-    pub fn stack_claims(&self) -> Vec<Claim> {
-        self.stacks().into_iter().map(|range| Claim { range, category: THREAD }).collect()
     }
 
     fn heap(&self) -> Option<Range<u64>> {
@@ -145,19 +132,5 @@ impl Vm {
 
     pub(super) fn perf_memory(&self) -> Option<Range<u64>> {
         pages(self.global("PerfMemory::_start")?, self.global("PerfMemory::_end")?)
-    }
-}
-
-impl Mapping {
-    /// The views of a ZGC heap, in address order: each is a reservation of its own, far from other
-    /// memory, into which parts of the heap's file are mapped. The first ZGC has three views of the
-    /// same pages; the generational one has one.
-    pub fn zgc_views(mappings: &[Self]) -> Vec<Range<u64>> {
-        let is_heap = |it: &Self| it.path.as_ref().is_some_and(|path| path.contains("java_heap"));
-        let in_view = |it: &Self| is_heap(it) || (it.path.is_none() && !it.accessible);
-        let runs =
-            mappings.chunk_by(|a, b| a.range.end == b.range.start && in_view(a) && in_view(b));
-        let views = runs.filter(|run| run.iter().any(is_heap));
-        views.map(|run| run[0].range.start..run[run.len() - 1].range.end).collect()
     }
 }

@@ -16,7 +16,7 @@ impl Vm {
         Some(java + settled(|| self.non_java_threads())?.len() as u64)
     }
 
-    pub(super) fn stacks(&self) -> Vec<Range<u64>> {
+    pub fn stacks(&self) -> Vec<Range<u64>> {
         let stack = |thread| {
             let top = self.field(thread, "JavaThread::_stack_base")?;
             let size = self.field(thread, "JavaThread::_stack_size")?;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use tracer_common::jvm::NameLayout;
 
-use super::category::{CLASS, JAVA_HEAP, METASPACE};
+use super::category::JAVA_HEAP;
 use super::library::NMT_CANARY;
 use super::memory::{Memory, WORD};
 use super::structs::Structs;
@@ -71,14 +71,6 @@ impl Vm {
         if self.symbols.any_starts_with(NMT_CANARY) { 18 } else { 16 }
     }
 
-    /// The category of a mapping that libjvm made from this stack.
-    pub fn origin(&self, return_addresses: &[u64]) -> Option<&'static str> {
-        let in_file =
-            return_addresses.iter().map(|address| address.wrapping_sub(self.symbols.bias));
-        let category = self.symbols.library.origins.of_stack(in_file)?;
-        Some(if category == METASPACE && !self.has_metaspace_tag() { CLASS } else { category })
-    }
-
     pub fn name_layout(&self) -> Option<NameLayout> {
         let offset = |field| self.structs.offset(field);
         NameLayout::new(
@@ -93,10 +85,6 @@ impl Vm {
         let layout = self.name_layout()?;
         let length = self.memory.int(symbol.checked_add(layout.length())?)? as u16;
         self.memory.bytes(symbol + layout.text(), length.into())
-    }
-
-    pub(super) fn has_metaspace_tag(&self) -> bool {
-        self.tags.iter().any(|tag| tag == METASPACE)
     }
 
     /// The word in a variable that only the symbol table names.

@@ -87,6 +87,8 @@ impl AddressSpace {
         match replaced.map(|(_, label)| label.owner) {
             // The loader fills in segments and bss, and runtimes put guard pages in stacks.
             Some(owner @ (Owner::BINARIES | Owner::THREAD)) => owner,
+            // A JVM commits by mapping over its reservation, with files too.
+            Some(owner) if owner.is_jvm() => owner,
             _ if has(libc::MAP_SHARED) && in_memory => Owner::SHARED_MEMORY,
             _ if !has(libc::MAP_ANONYMOUS) && has(libc::MAP_DENYWRITE) => Owner::BINARIES,
             _ if !has(libc::MAP_ANONYMOUS) => Owner::MAPPED_FILES,

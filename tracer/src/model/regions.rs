@@ -48,6 +48,8 @@ pub struct Regions {
     owners: HashMap<Owner, Tally>,
     sources: HashMap<Source, Tally>,
     unsettled: Vec<Source>,
+    /// From this address up, this owner only maps again what it has below, so none of it is committed.
+    aliases: Option<(u64, Owner)>,
 }
 
 impl Regions {
@@ -91,12 +93,24 @@ impl Regions {
     }
 
     /// Maps `range`, in place of whatever was there.
-    pub fn put(&mut self, range: Range<u64>, label: Label) {
+    pub fn put(&mut self, range: Range<u64>, mut label: Label) {
+        label.committed &=
+            !self.aliases.is_some_and(|(from, of)| label.owner == of && range.start >= from);
         if !range.is_empty() {
             self.take(range.clone());
             self.count(label, range.end - range.start);
             self.labels.insert(range, label);
         }
+    }
+
+    /// Must come before those pages are given to `owner`. The lowest address stands.
+    pub fn alias_from(&mut self, address: u64, owner: Owner) {
+        self.aliases = Some((self.aliases.map_or(address, |(from, _)| from.min(address)), owner));
+    }
+
+    pub fn has_aliases(&self) -> bool {
+        self.aliases
+            .is_some_and(|(from, of)| self.within(from..u64::MAX).iter().any(|it| it.1.owner == of))
     }
 
     /// Changes the labels of the mapped parts of `range`.

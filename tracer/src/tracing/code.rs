@@ -145,7 +145,7 @@ impl Placed {
     }
 
     fn add_spans(&self, rows: u64, spans: &mut Vec<[u64; SPAN_WORDS as usize]>) {
-        let Module { survey, owner, .. } = &*self.module;
+        let Module { survey, owner, jvm, .. } = &*self.module;
         let mut add = |start: u64, end: u64, role: Role| {
             let (owner, role) = match role {
                 Role::Owner => (*owner, table::Role::Owner),
@@ -154,9 +154,22 @@ impl Placed {
                 Role::ThreadStart => (*owner, table::Role::ThreadStart),
                 Role::Rule(index) => (Owner::rule(index), table::Role::Rule),
             };
-            spans.extend(
-                (start < end).then(|| [start, end, self.bias, Code::new(owner, role, rows).0]),
-            );
+            let mut push = |start, end, owner, role| {
+                spans.extend(
+                    (start < end).then(|| [start, end, self.bias, Code::new(owner, role, rows).0]),
+                );
+            };
+            let (offsets, mut covered) =
+                (start.wrapping_sub(self.bias)..end.wrapping_sub(self.bias), start);
+            let parts = jvm.iter().filter(|_| role == table::Role::Owner && !offsets.is_empty());
+            for (part, &category) in parts.flat_map(|library| library.parts.overlapping(&offsets)) {
+                let [from, to] =
+                    [part.start, part.end].map(|it| it.wrapping_add(self.bias).clamp(covered, end));
+                push(covered, from, owner, role);
+                push(from, to, category, table::Role::JvmPart);
+                covered = to;
+            }
+            push(covered, end, owner, role);
         };
         let mut covered = self.range.start;
         for (span, role) in &survey.spans {

@@ -157,6 +157,7 @@ impl Engine {
     /// Reads the process's vitals, and its resident figures if they are older than `max_age`.
     pub fn refresh(&mut self, pid: u32, max_age: Duration) {
         const TRIES: usize = 3;
+        self.with(pid, |traced, workshop| traced.read_jvm(workshop, max_age));
         let Some(traced) = self.live.get_mut(&pid) else { return };
         match traced.target.vitals() {
             Some(vitals) => traced.vitals = vitals,
@@ -198,6 +199,7 @@ impl Engine {
 
     /// Draws up the final books of a process that has ended.
     fn close(&mut self, pid: u32) {
+        self.with(pid, |traced, workshop| traced.read_jvm(workshop, Duration::ZERO));
         let Some(traced) = self.live.remove(&pid) else { return };
         let end = traced.book.read().end;
         let status = (end & ENDED != 0).then_some(end as i32);

@@ -62,12 +62,14 @@ fn sweep(kernel: &Kernel, closed: &HashMap<u16, bool>) -> Result<()> {
     if !closed.is_empty() {
         kernel.threads.remove_if(stale)?;
         kernel.sites.remove_if(stale)?;
+        kernel.java_classes.remove_if(stale)?;
     }
     if closed.values().any(|&counted_blocks| counted_blocks) {
         kernel.blocks.remove_if(stale)?;
         kernel.accounts.remove_if(stale)?;
         kernel.cohorts.remove_if(stale)?;
         kernel.pools.remove_if(stale)?;
+        kernel.jvm_arenas.remove_if(stale)?;
     }
     Ok(())
 }

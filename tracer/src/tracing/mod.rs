@@ -8,6 +8,8 @@ mod engine;
 mod floor;
 mod history;
 mod holder;
+mod jvm;
+mod jvm_objects;
 mod ledgers;
 mod memory;
 mod modules;

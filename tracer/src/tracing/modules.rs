@@ -14,6 +14,7 @@ use tracer_common::unwind::Row;
 
 use crate::bpf::{Table, Tables};
 use crate::elf::{self, ElfFile, Role, Rules, Survey};
+use crate::hotspot;
 use crate::model::site::Frame;
 use crate::process::{Mapping, View};
 
@@ -23,6 +24,8 @@ type Identity = (u64, u64, i64, i64);
 pub struct Module {
     pub elf: ElfFile,
     pub survey: Survey,
+    /// Only HotSpot's libjvm has one.
+    pub jvm: Option<Arc<hotspot::Library>>,
     pub owner: Owner,
     pub base_name: String,
     /// In the mount namespace of the process that first mapped it.
@@ -60,14 +63,20 @@ impl Modules {
         }
         let Ok(elf) = ElfFile::open(File::open(path)?) else { return Ok(None) };
         let base_name = String::from_utf8_lossy(mapping.base_name()).into_owned();
-        let survey = elf::survey(&elf, &base_name, rules);
+        let mut survey = elf::survey(&elf, &base_name, rules);
+        let jvm = (survey.category == hotspot::SONAME).then(|| hotspot::Library::read(&elf));
+        let jvm = jvm.transpose().unwrap_or_else(|error| {
+            survey.notices.push(format!("{base_name} is not read as a JVM: {error:#}."));
+            None
+        });
+        let jvm = jvm.flatten().map(Arc::new);
         log::debug!(
             "{base_name:?}: {} probes, allocator {:?}",
             survey.probes.len(),
             survey.allocator
         );
         let (path, names, rows) = (mapping.path().into(), Mutex::default(), Default::default());
-        let module = Arc::new(Module { elf, survey, owner, base_name, path, names, rows });
+        let module = Arc::new(Module { elf, survey, jvm, owner, base_name, path, names, rows });
         self.known.retain(|_, module| module.strong_count() != 0);
         self.known.insert(key, Arc::downgrade(&module));
         Ok(Some(module))

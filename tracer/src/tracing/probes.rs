@@ -29,7 +29,8 @@ pub struct Probes {
 impl Probes {
     /// Probes a file, unless it needs none or has them. Returns whether it did.
     pub fn cover(&mut self, kernel: &Kernel, module: &Arc<Module>, scope: Scope) -> Result<bool> {
-        if module.survey.probes.is_empty()
+        let in_jvm = jvm_points(module);
+        if module.survey.probes.is_empty() && in_jvm.is_empty()
             || self.placed.iter().any(|(it, _)| Arc::ptr_eq(it, module))
         {
             return Ok(false);
@@ -39,7 +40,7 @@ impl Probes {
             closing.join().expect("dropping links does not panic");
         }
         let scope = *self.scope.get_or_insert(scope);
-        let mut links = Links::default();
+        let mut links = kernel.uprobes.attach("on_jvm_call", module.elf.file(), &in_jvm, scope)?;
         for (program, hook) in PROGRAMS {
             let points = points(module, |it| it == hook);
             let earlier = std::mem::replace(
@@ -74,7 +75,7 @@ impl Probes {
             let links = kernel.uprobes.attach(
                 "on_nothing",
                 module.elf.file(),
-                &points(module, |_| true),
+                &[points(module, |_| true), jvm_points(module)].concat(),
                 scope,
             )?;
             std::thread::spawn(move || drop(links));
@@ -91,5 +92,9 @@ impl Drop for Probes {
 
 pub fn points(module: &Module, wanted: impl Fn(Hook) -> bool) -> Vec<Point> {
     let probes = module.survey.probes.iter().filter(|probe| wanted(probe.hook));
-    probes.map(|probe| Point { file_offset: probe.file_offset, cookie: probe.cookie.0 }).collect()
+    probes.map(|&probe| probe.into()).collect()
+}
+
+fn jvm_points(module: &Module) -> Vec<Point> {
+    module.jvm.iter().flat_map(|library| library.heap_probes()).map(Point::from).collect()
 }

@@ -9,6 +9,7 @@ use tracer_common::owner::Owner;
 
 use super::code::CodeMap;
 use super::history::{Heap, MappingFloors};
+use super::jvm::Jvm;
 use super::memory::Memory;
 use super::settings::Config;
 use super::sites::{Root, Stack};
@@ -34,6 +35,7 @@ pub struct Program {
     pub memory: Memory,
     pub code: CodeMap,
     pub heap: Option<Heap>,
+    pub jvm: Option<Jvm>,
     pub names: HashMap<Owner, String>,
     pub allocators: BTreeSet<String>,
     pub matched_rules: BTreeSet<usize>,
@@ -67,6 +69,7 @@ impl Program {
             memory: Memory::default(),
             code: CodeMap::default(),
             heap: None,
+            jvm: None,
             names: builtins
                 .into_iter()
                 .map(|(owner, name)| (owner, name.into()))

@@ -52,6 +52,8 @@ impl Draft {
             cost: Some(traced.meter.total(&book)),
             notices: notices(traced, workshop, &book),
             timeline: depth.history.then(|| program.timeline.timeline()),
+            classes: program.jvm.as_ref().and_then(|jvm| jvm.classes),
+            jvm: program.jvm.as_ref().map(|jvm| jvm.figures.clone()),
             total,
             categories,
             sites,
@@ -105,6 +107,14 @@ pub fn books(
                 category.size_classes = size_classes(account);
             }
         }
+        // A JVM's tag has only blocks, and the category of the same name only mappings.
+        if let Some(mapped) = categories.get(&category.name).map(|it| &it.usage)
+            && owner.is_jvm_tag()
+            && mapped.malloc.allocations.unwrap_or(0) == 0
+        {
+            category.usage.mmap = mapped.mmap;
+            categories.remove(&category.name);
+        }
         // Two files may share a SONAME, and a rule may take a library's name; peaks cannot be merged.
         while categories.contains_key(&category.name) {
             category.name.push('\'');
@@ -119,7 +129,8 @@ pub fn books(
         arena: arena(book.arena),
         ..Usage::default()
     };
-    let total = balance(&mut categories, total);
+    let mut total = balance(&mut categories, total);
+    program.jvm.iter().for_each(|jvm| jvm.recast(&mut categories, &mut total));
     (categories, total)
 }
 
@@ -185,6 +196,11 @@ fn notices(traced: &Traced, workshop: &Workshop, book: &Book) -> Vec<String> {
     let (program, rules) = (&traced.program, &workshop.config.rules);
     let mut notices: Vec<String> =
         program.step_down.iter().chain(&program.notices).cloned().collect();
+    match &program.jvm {
+        Some(jvm) => notices.extend(jvm.notices(traced)),
+        None if traced.plan.java_heap => notices.push("--java-heap found no HotSpot JVM.".into()),
+        None => {}
+    }
     // Those of the files are about allocators, pools and stacks.
     if program.heap.is_some() || traced.wants_mapping_sites() {
         notices.extend(program.code.notices.iter().cloned());

@@ -38,6 +38,8 @@ pub struct Plan {
     pub follow_forks: bool,
     /// Record the sites of new mappings, whatever the level.
     pub mapping_stacks: bool,
+    /// In a JVM, sample the allocation of objects. It is settled at attach.
+    pub java_heap: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -84,6 +84,8 @@ impl Traced {
         let mappings = if resident { view.mappings_with_resident() } else { view.mappings() }?;
         let Program { memory, code, .. } = &mut self.program;
         memory.square(self.target, view, code, &mappings);
+        self.follow_jvm(workshop)?;
+        let memory = &mut self.program.memory;
         memory.space.regions.restart_peaks();
         if resident {
             memory.note_resident(view, &mappings, began)?;
@@ -229,6 +231,7 @@ impl Traced {
             (flag::HEAP_SITES, self.has_heap_sites()),
             (flag::MAPPING_SITES, self.wants_mapping_sites()),
             (flag::RULES, workshop.config.rules.needs_whole_stack()),
+            (flag::JVM, self.program.jvm.is_some()),
             (flag::HOLD, self.held),
             (flag::FORKS, self.plan.follow_forks || heap),
         ];

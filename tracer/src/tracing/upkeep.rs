@@ -57,6 +57,9 @@ impl Traced {
                         .code
                         .forget(&(event.address..event.address.saturating_add(event.length)));
                 }
+                if let Some(jvm) = &mut program.jvm {
+                    jvm.before_mapping(kind, event, &mut program.memory.space.regions);
+                }
                 program.memory.space.apply(kind, event);
             }
         }
@@ -86,6 +89,7 @@ impl Traced {
 
     fn follow_code(&mut self, workshop: &mut Workshop, waiting: bool) -> Result<()> {
         self.rescan_code(workshop)?;
+        self.follow_jvm(workshop)?;
         self.publish(workshop)?;
         if self.traces_heap() && self.cover_code(workshop)? && !waiting {
             self.program.lose("start_of_allocator", 1);
@@ -128,6 +132,9 @@ impl Traced {
             .any(|thread| View { thread }.is_alive())
         {
             self.probes.clear_from_children(&workshop.kernel)?;
+        }
+        if self.program.jvm.is_some() {
+            self.follow_jvm(workshop)?;
         }
         if self.traces_heap() {
             self.check_cost(workshop, book);
@@ -186,6 +193,6 @@ impl Traced {
         let (book, program) = (self.book.read(), &self.program);
         let news = (book.end, book.execs, book.code_generation)
             != (0, program.execs, program.code.generation);
-        news || self.traces_heap() || program.code.has_superseded()
+        news || self.traces_heap() || program.jvm.is_some() || program.code.has_superseded()
     }
 }

@@ -3,6 +3,7 @@
 mod contender;
 mod daemon_host;
 mod daemon_redis;
+mod jvm;
 mod measure;
 mod page;
 mod pairs;
@@ -27,6 +28,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("syscalls", syscalls::run),
     ("startup", startup::run),
     ("redis", redis::run),
+    ("javac", jvm::javac),
+    ("jvm-storm", jvm::storm),
     ("stress", stress::run),
     ("page", page::run),
     ("daemon-redis", daemon_redis::run),
