@@ -73,6 +73,11 @@ pub fn caveats(process: &Process, now: Timestamp) -> Vec<String> {
         )),
         _ => {}
     }
+    if verdict::may_be_turnover(process) {
+        caveats.push(
+            "The process grew by far less than the leak suspects hold: they may only be replacing blocks from before attach, or filling free chunks. Watch longer.".into(),
+        );
+    }
     let resident_age = process.resident_at.map(|at| elapsed(at, now));
     if let Some(age) = resident_age.filter(|age| process.exited || age.as_secs() >= 2) {
         caveats.push(format!("Resident figures were read {} before this report.", span(age)));

@@ -186,3 +186,15 @@ pub fn excuse_allocator(site: &mut Site) {
             Some("the allocator keeps growing, for leaks or fragmentation anywhere".into());
     }
 }
+
+/// After a late attach, a cache that replaces its earlier entries rises just as a leak does. The
+/// sign of it is that the process as a whole has grown by far less than the suspects hold.
+pub fn may_be_turnover(process: &Process) -> bool {
+    let Some(timeline) = process.timeline.as_ref().filter(|_| process.late_attach) else {
+        return false;
+    };
+    let at_first = timeline.series.iter().filter_map(|series| series.committed.first().copied());
+    let growth =
+        process.total.usage.committed.saturating_sub(at_first.fold(0, u64::saturating_add));
+    growth < leaked_bytes(process) / 2
+}

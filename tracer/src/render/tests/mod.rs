@@ -104,3 +104,11 @@ fn extensions_name_formats() {
     let expected = Vec::from_iter(formats.map(Some).into_iter().chain([None, None]));
     assert_eq!(names.map(|name| Format::from_extension(name.as_ref()))[..], expected);
 }
+
+#[test]
+fn suspects_in_a_process_that_did_not_grow_come_with_a_doubt() {
+    let level =
+        edited(|p| p.timeline.as_mut().unwrap().series[0].committed[0] = p.total.usage.committed);
+    assert_holds(&report(&level, Options::default()), &["may only be replacing blocks"]);
+    assert!(!report(&sample(), Options::default()).contains("replacing"));
+}
