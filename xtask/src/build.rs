@@ -18,9 +18,13 @@ pub struct Built {
     pub suites: BTreeMap<String, PathBuf>,
 }
 
-/// The debug build of the tracer and of every test.
-pub fn tests() -> Result<Built> {
-    build(&["--workspace", "--all-features", "--tests", "--bin", "nmt-trace"])
+/// The debug build of the tracer and of these suites; of every test, if none is named.
+pub fn tests<'a>(suites: impl IntoIterator<Item = &'a str>) -> Result<Built> {
+    let mut targets = Vec::from_iter(suites.into_iter().flat_map(|suite| ["--test", suite]));
+    if targets.is_empty() {
+        targets.push("--tests");
+    }
+    build(&[&["--workspace", "--all-features", "--bin", "nmt-trace"], &targets[..]].concat())
 }
 
 /// The release build of the tracer, and of what else `targets` selects.
@@ -54,9 +58,7 @@ impl Built {
     }
 
     pub fn suite(&self, name: &str) -> Result<&Path> {
-        let known = || Vec::from_iter(self.suites.keys().cloned()).join(", ");
-        let suite = self.suites.get(name).map(PathBuf::as_path);
-        suite.with_context(|| format!("there is no suite {name}; there are {}", known()))
+        self.suites.get(name).map(PathBuf::as_path).with_context(|| format!("{name} is no suite"))
     }
 
     /// A command that runs `program` as root, where the test helpers find this build's tracer.

@@ -18,7 +18,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     setup::for_tests()?;
-    let built = build::tests()?;
+    let built = build::tests(args.suites.iter().map(String::as_str))?;
     let mut failed = Vec::new();
     let mut suites = args.suites.clone();
     if suites.is_empty() {

@@ -30,9 +30,7 @@ pub fn run() -> Result<()> {
         let mut entrant = contender.start(python)?;
         row(&format!("Python | {}", contender.name()), || {
             entrant.attach();
-            let live = Instant::now();
-            entrant.subject.step();
-            Ok((entrant.trace.take().context("no tracer")?, live))
+            entrant.trace.take().context("no tracer")
         })?;
     }
 
@@ -47,18 +45,18 @@ pub fn run() -> Result<()> {
     let code = proc_bytes(rustc.pid(), "status", "VmLib");
     for level in ["summary", "detail"] {
         row(&format!("rustc, {} of code | `--level {level}`", megabytes(code)), || {
-            Ok((Trace::attach(rustc.pid(), &["--level", level]), Instant::now()))
+            Ok(Trace::attach(rustc.pid(), &["--level", level]))
         })?;
     }
     Ok(())
 }
 
-/// `attach` returns the tracer, and the moment when its probes went live.
-fn row(label: &str, mut attach: impl FnMut() -> Result<(Trace, Instant)>) -> Result<()> {
+fn row(label: &str, mut attach: impl FnMut() -> Result<Trace>) -> Result<()> {
     let (mut seconds, mut resident, mut kernel) = (Vec::new(), 0, 0);
     for _ in 0..ROUNDS {
         let started = Instant::now();
-        let (mut trace, live) = attach()?;
+        let mut trace = attach()?;
+        let live = started.elapsed();
         let pid = trace.process.pid();
         kernel = kernel.max(kernel_bytes(pid)?);
         let interrupted = Instant::now();
@@ -66,7 +64,7 @@ fn row(label: &str, mut attach: impl FnMut() -> Result<(Trace, Instant)>) -> Res
         trace.stdout.read().context("no report")?;
         let reported = interrupted.elapsed();
         resident = resident.max(peak_resident_at_exit(pid)?);
-        seconds.push([live - started, reported, interrupted.elapsed()]);
+        seconds.push([live, reported, interrupted.elapsed()]);
     }
     let times = [0, 1, 2].map(|column| median(seconds.iter().map(|row| row[column].as_secs_f64())));
     let times = times.map(|seconds| format!("{seconds:.2} s")).join(" | ");

@@ -46,10 +46,10 @@ pub fn prepare() -> Result<()> {
 pub fn run(args: &Args) -> Result<()> {
     setup::for_tests()?;
     prepare()?;
-    let built = build::tests()?;
     let filters = args.filters.join(" ");
     let chosen = args.suite.as_deref().map(|suite| [(suite, filters.as_str())]);
-    let settings = settings(&built, chosen.as_ref().map_or(SUITES, |chosen| chosen))?;
+    let suites = chosen.as_ref().map_or(SUITES, |chosen| chosen);
+    let settings = settings(&build::tests(suites.iter().map(|(name, _)| *name))?, suites)?;
 
     let directory = target_dir().join("vm");
     fs::create_dir_all(&directory)?;
@@ -108,7 +108,7 @@ fn boot(kernel: &Path, settings: &str, log: &Path) -> Result<Child> {
         .args(["-accel", "tcg", "-smp", "2", "-m", "3G"])
         .args(["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"])
         .args(["-virtfs", share, "-append"])
-        .arg(format!("console=ttyS0 quiet panic=-1 mitigations=off {GUEST_MARK}"))
+        .arg(format!("console=ttyS0 quiet panic=-1 no_timer_check mitigations=off {GUEST_MARK}"))
         .args([Path::new("-kernel"), &kernel.join("vmlinuz"), Path::new("-initrd"), &initramfs]);
     Ok(qemu.stdin(Stdio::null()).stdout(File::create(log)?).spawn()?)
 }
