@@ -21,4 +21,4 @@ pub use probe::{Hook, Probe};
 pub use rules::Rules;
 pub use survey::{Role, Survey, survey};
 pub use symbols::Symbol;
-pub use unwind::unwind_rows;
+pub use unwind::{unwind_rows, unwind_rows_within};

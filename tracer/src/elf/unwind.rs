@@ -1,5 +1,6 @@
 //! Flattens a file's unwind data into the rows that the kernel searches.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
@@ -8,7 +9,7 @@ use object::LittleEndian as Le;
 use tracer_common::unwind::{Kind, Row, Rule};
 
 use super::arch::{self, Code};
-use super::cfi::Cfi;
+use super::cfi::{Cfi, Function};
 use super::file::{ElfFile, Segment};
 
 const MAX_ROWS: usize = 4 << 20;
@@ -19,6 +20,11 @@ const INFERRED_BYTES: Range<u64> = 4 << 10..2 << 20;
 
 /// Sorted by offset, with no two equal rules in a row.
 pub fn unwind_rows(elf: &ElfFile) -> Result<Vec<Row>> {
+    unwind_rows_within(elf, std::slice::from_ref(&(0..u64::MAX)))
+}
+
+/// Rows that are right only within some sorted, disjoint ranges of the file, and so are far fewer.
+pub fn unwind_rows_within(elf: &ElfFile, offsets: &[Range<u64>]) -> Result<Vec<Row>> {
     let cfi = Cfi::read(elf)?;
     let mut segments: Vec<&Segment> = elf.segments().iter().filter(|it| it.executable).collect();
     segments.sort_by_key(|it| it.file_offset);
@@ -33,18 +39,21 @@ pub fn unwind_rows(elf: &ElfFile) -> Result<Vec<Row>> {
             segment.file_offset + segment.file_size <= u32::MAX.into(),
             "code lies past the first 4 GB of the file"
         );
-        let mut emit = |address: u64, rule| {
-            let file_offset = (address - segment.address + segment.file_offset) as u32;
-            push(&mut rows, Row { file_offset, rule });
+        let offset = |address: u64| address - segment.address + segment.file_offset;
+        let wanted = |code: &Range<u64>| {
+            let next = offsets.get(offsets.partition_point(|it| it.end <= offset(code.start)));
+            !code.is_empty() && next.is_some_and(|it| it.start < offset(code.end))
         };
+        let mut emit =
+            |address, rule| push(&mut rows, Row { file_offset: offset(address) as u32, rule });
         for (gap, function) in layout(&cfi, segment) {
-            if !gap.is_empty() {
+            if wanted(&gap) {
                 emit(gap.start, uncovered);
                 let first = inferred.partition_point(|it| it.0 < gap.start);
                 let inside = inferred[first..].iter().take_while(|it| it.0 < gap.end);
                 inside.for_each(|&(address, rule)| emit(address, rule.unwrap_or(uncovered)));
             }
-            if let Some(function) = function {
+            if let Some(function) = function.filter(|it| wanted(&it.addresses)) {
                 cfi.rules(function, &mut context, &mut emit);
             }
         }
@@ -68,7 +77,7 @@ fn push(rows: &mut Vec<Row>, row: Row) {
 fn layout<'a>(
     cfi: &'a Cfi,
     segment: &Segment,
-) -> impl Iterator<Item = (Range<u64>, Option<&'a super::cfi::Function>)> + use<'a> {
+) -> impl Iterator<Item = (Range<u64>, Option<&'a Function>)> + use<'a> {
     let Range { start: mut reached, end } = segment.addresses();
     let first = cfi.functions.partition_point(|it| it.addresses.start < reached);
     let functions = cfi.functions[first..].iter().take_while(move |it| it.addresses.end <= end);
@@ -80,7 +89,7 @@ fn layout<'a>(
 
 /// Sorted rules for code that has no unwind data; `None` where nothing is known.
 fn infer(elf: &ElfFile, cfi: &Cfi, segments: &[&Segment]) -> Result<Vec<(u64, Option<Rule>)>> {
-    let mut rules = std::collections::BTreeMap::new();
+    let mut rules = BTreeMap::new();
     let text = elf.section(".text").map(|it| it.address()..it.address().saturating_add(it.size()));
     let text = text.unwrap_or_default();
     let mut gaps: Vec<Range<u64>> = (segments.iter().flat_map(|it| layout(cfi, it)))

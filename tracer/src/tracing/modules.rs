@@ -10,7 +10,6 @@ use std::sync::{Arc, Mutex, Weak};
 use anyhow::Result;
 use tracer_common::owner::{FileName, Owner};
 use tracer_common::table::row_word;
-use tracer_common::unwind::Row;
 
 use crate::bpf::{Table, Tables};
 use crate::elf::{self, ElfFile, Role, Rules, Survey};
@@ -94,22 +93,14 @@ impl Module {
         if let Some(table) = shared.upgrade() {
             return Ok(Some(table));
         }
-        let mut rows = elf::unwind_rows(&self.elf)?;
-        if !whole {
-            rows = self.rows_of_spans(&rows);
-        }
+        let rows = if whole {
+            elf::unwind_rows(&self.elf)?
+        } else {
+            let spans = Vec::from_iter(self.survey.spans.iter().map(|(span, _)| span.clone()));
+            elf::unwind_rows_within(&self.elf, &spans)?
+        };
         let table = Arc::new(tables.publish(rows.into_iter().map(|row| [row_word(row)]))?);
         *shared = Arc::downgrade(&table);
         Ok(Some(table))
-    }
-
-    fn rows_of_spans(&self, rows: &[Row]) -> Vec<Row> {
-        let after = |offset: u64| rows.partition_point(|row| u64::from(row.file_offset) <= offset);
-        let spans = self.survey.spans.iter();
-        let covering = spans
-            .flat_map(|(span, _)| &rows[after(span.start).saturating_sub(1)..after(span.end - 1)]);
-        let mut covering: Vec<Row> = covering.copied().collect();
-        covering.dedup();
-        covering
     }
 }

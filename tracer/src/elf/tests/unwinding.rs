@@ -8,7 +8,7 @@ use tracer_common::unwind::{Kind, Registers, Row, Rule, Stop, step};
 
 use super::{TEXT, build, open_loaded};
 use crate::elf::cfi::Cfi;
-use crate::elf::{ElfFile, arch, unwind_rows};
+use crate::elf::{ElfFile, arch, unwind_rows, unwind_rows_within};
 
 const SP: u64 = 0x7000_0000;
 const FP: u64 = 0x7100_0000;
@@ -95,6 +95,18 @@ fn glibc_has_a_signal_frame_and_the_loader_an_outermost_one() {
     let loader = open_loaded("/ld-linux");
     let entry = loader.offset_of(loader.header.e_entry.get(Le)).unwrap();
     assert!(rule_at(&unwind_rows(&loader).unwrap(), entry + 7).is(Kind::Outermost));
+}
+
+#[test]
+fn rows_for_a_few_ranges_agree_there_with_the_whole_table() {
+    let libc = open_loaded("/libc.so");
+    let text = libc.section(".text").unwrap().offset();
+    let ranges = [text + 0x1003..text + 0x1400, text + 0x5_0001..text + 0x5_0900];
+    let (all, few) = (unwind_rows(&libc).unwrap(), unwind_rows_within(&libc, &ranges).unwrap());
+    assert!(few.len() * 10 < all.len());
+    for offset in ranges.into_iter().flatten() {
+        assert_eq!(rule_at(&few, offset), rule_at(&all, offset), "at {offset:#x}");
+    }
 }
 
 #[test]
