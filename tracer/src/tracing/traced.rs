@@ -210,6 +210,12 @@ impl Traced {
                 "on this kernel a return probe would kill process {}, which runs under seccomp: use --level maps, or update the kernel",
                 self.target.pid
             );
+            if self.meter.calibration.kills_under_seccomp {
+                log::warn!(
+                    "on this kernel a return probe will kill process {} if it installs a seccomp filter; --level maps is safe",
+                    self.target.pid
+                );
+            }
             self.ledger.counts_blocks = true;
             self.program.heap = Some(Heap::new(level, sample_bytes, workshop.kernel.tick()));
             self.program.memory.unknown_changed = true;

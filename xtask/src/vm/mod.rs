@@ -16,6 +16,7 @@ use kernel::{KERNELS, pack_initramfs};
 /// What the guests run: a suite, and its arguments. Ignored tests, which are for guests only, run too.
 const SUITES: &[(&str, &str)] = &[
     ("accounting", "--skip event_buffer"),
+    ("allocators", "each_shared_allocator"),
     ("command_line", "guest_ failure_is_passed_on 32_bit"),
     ("daemon_guest", "--test-threads=1"),
     ("processes", ""),

@@ -110,7 +110,7 @@ impl Parser<'_> {
 
     fn add_category(&mut self, table: &Category) -> Result<()> {
         let action = Action::Category(self.category(&table.name)?);
-        let owner = format!("category {:?}", table.name.get_ref());
+        let owner = format!("category \"{}\"", table.name.get_ref());
         self.require(
             !table.functions.is_empty() || !table.libraries.is_empty(),
             table.name.span(),
@@ -152,7 +152,7 @@ impl Parser<'_> {
             calls.push((function, Call::PoolReset, [pool.as_ref(), None]));
         }
         let libraries = self.libraries(&table.libraries)?;
-        let owner = format!("pool {:?}", table.name.get_ref());
+        let owner = format!("pool \"{}\"", table.name.get_ref());
         let releasable = !table.release.is_empty();
         for (index, &(function, call, [first, second])) in calls.iter().enumerate() {
             let repeated = calls[..index].iter().any(|it| it.0 == function);
