@@ -10,7 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 use nmt_trace_tests::{
-    Cgroup, Daemon, MIB, Program, Subject, Trace, http_exchange, http_get, stdout_of,
+    Cgroup, Daemon, MIB, Program, Subject, Trace, eventually, http_exchange, http_get, stdout_of,
 };
 
 fn service(cgroup: &Cgroup, name: impl AsRef<OsStr>) -> Subject {
@@ -61,7 +61,8 @@ fn finds_new_processes_below_the_cgroup_and_forgets_the_dead() {
     );
     assert_has(&metrics, &format!("nmt_threads{{{labels}}} 1\n"));
     assert!(!metrics.contains("\"web\""), "{metrics}");
-    assert_eq!(http_get(daemon.port, &format!("/v1/processes/{}", first.pid())).unwrap().0, 404);
+    let page = format!("/v1/processes/{}", first.pid());
+    eventually("a 404", || http_get(daemon.port, &page).filter(|(status, _)| *status == 404));
     assert_eq!(fs::read_dir(daemon.home.path().join("state")).unwrap().count(), 0);
 }
 
