@@ -193,7 +193,6 @@ fn place(site: &Site) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::scale::human;
     use crate::model::site::Frame;
 
     fn site(kind: SiteKind, category: &str, function: &str, verdict: Verdict, rate: u64) -> Site {

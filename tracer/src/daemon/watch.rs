@@ -106,7 +106,7 @@ impl Watch {
     pub fn set_level(&self, pid: u32, level: Level) -> Result<()> {
         let mut former = None;
         let result = self.replan(pid, |plan, watched| {
-            former = std::mem::replace(&mut watched.chosen_level, Some(level));
+            former = watched.chosen_level.replace(level);
             *plan = Plan { level, mapping_stacks: plan.mapping_stacks, ..self.plan };
         });
         match &result {
