@@ -4,7 +4,7 @@ use aya_ebpf::bindings::pt_regs;
 use tracer_common::probe::{Cookie, Register};
 use tracer_common::unwind::Registers;
 
-use crate::kernel::read;
+use crate::kernel::{keep_off_shared_stacks, read};
 
 pub mod syscall {
     pub const MMAP: u64 = 9;
@@ -66,6 +66,7 @@ pub struct Hit<'a> {
 impl Hit<'_> {
     #[inline(always)]
     pub fn new(registers: *mut pt_regs) -> Self {
+        keep_off_shared_stacks();
         // SAFETY: a uprobe's context is its registers, and lives as long as the program runs.
         unsafe {
             let cookie = Cookie(aya_ebpf::helpers::bpf_get_attach_cookie(registers.cast()));

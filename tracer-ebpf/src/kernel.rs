@@ -101,6 +101,18 @@ pub fn pid_of(task: u64) -> u32 {
     0
 }
 
+/// Keeps a uprobe program on its thread's stack; every one that uses the stack begins with this.
+///
+/// From Linux 6.13 a program may be given a stack for each CPU, which another thread overwrites if the
+/// program is preempted. One that holds a tail call is exempt, even a call that the verifier finds dead.
+#[inline(always)]
+pub fn keep_off_shared_stacks() {
+    if setting(|it| &it.tick_nanos) == 0 {
+        // SAFETY: a tick is never empty, so the verifier removes the call.
+        unsafe { helpers::bpf_tail_call(core::ptr::null_mut(), core::ptr::null_mut(), 0) };
+    }
+}
+
 /// What a loop body returns.
 pub const GO_ON: u64 = 0;
 pub const DONE: u64 = 1;

@@ -50,7 +50,6 @@ pub struct Capacity {
 pub struct Kernel {
     setup: Setup,
     shelf: Arc<shelf::Shelf>,
-    tracepoints: Vec<OwnedFd>,
     all_maps: Vec<OwnedFd>,
     pub accounts: Map<u64, Account>,
     pub sites: Map<u64, Site>,
@@ -89,17 +88,13 @@ impl Kernel {
         };
         let mut ebpf = load_maps(&SetupBytes(setup), capacity)?;
         let linked = multi::Linked::new(&ebpf)?;
-        let tracepoints = TRACEPOINTS
-            .iter()
-            .map(|(program, point)| {
-                attach_tracepoint(&mut ebpf, program, point)
-                    .with_context(|| format!("cannot attach to the {point} tracepoint"))
-            })
-            .collect::<Result<_>>()?;
+        for (program, point) in TRACEPOINTS {
+            attach_tracepoint(&mut ebpf, program, point)
+                .with_context(|| format!("cannot attach to the {point} tracepoint"))?;
+        }
         let all_maps = ebpf.maps().map(|(_, map)| Ok(fd_of(map)?.try_clone_to_owned()?));
         Ok(Self {
             setup,
-            tracepoints,
             all_maps: all_maps.collect::<Result<_>>()?,
             shelf: shelf::Shelf::new(Map::open(&ebpf, "PROCESSES")?, map_fd(&ebpf, "BOOKS")?)?,
             accounts: Map::open(&ebpf, "ACCOUNTS")?,
@@ -125,9 +120,9 @@ impl Kernel {
         self.setup.tick(now_nanos())
     }
 
-    /// How often a tracepoint's program did not run, because it was running on that CPU already.
+    /// How often one of the programs did not run, because it had been preempted on that CPU.
     pub fn missed_runs(&self) -> u64 {
-        self.tracepoints.iter().filter_map(|fd| sys::recursion_misses(fd.as_fd()).ok()).sum()
+        self.uprobes.sum_over_programs(|program| sys::recursion_misses(program).unwrap_or(0))
     }
 
     /// What the kernel charges to our maps. Before Linux 6.4 it gives their size when full, so: None.
@@ -152,12 +147,12 @@ fn load_maps(setup: &SetupBytes, capacity: &Capacity) -> Result<Ebpf> {
         )
 }
 
-fn attach_tracepoint(ebpf: &mut Ebpf, name: &str, point: &str) -> Result<OwnedFd> {
+fn attach_tracepoint(ebpf: &mut Ebpf, name: &str, point: &str) -> Result<()> {
     let program: &mut RawTracePoint =
         ebpf.program_mut(name).context("no such program")?.try_into()?;
     program.load()?;
     program.attach(point)?;
-    Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+    Ok(())
 }
 
 fn map_fd<'a>(ebpf: &'a Ebpf, name: &str) -> Result<BorrowedFd<'a>> {

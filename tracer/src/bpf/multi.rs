@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
@@ -54,6 +54,10 @@ impl Linked {
         let usable = refusal(std::process::id()) == Some(libc::EBADF)
             && refusal(u32::MAX) == Some(libc::EINVAL);
         Ok(usable.then_some(linked))
+    }
+
+    pub fn programs(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.loaded.values().map(AsFd::as_fd)
     }
 
     pub fn link(

@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::num::NonZeroU32;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Mutex;
 
 use anyhow::{Context, Result};
@@ -55,6 +55,13 @@ impl Uprobes {
     /// Whether a forked child keeps paying for probes that it inherits but that are not for it.
     pub fn outlast_a_fork(&self) -> bool {
         self.programs.lock().unwrap().1.is_some()
+    }
+
+    /// Over every loaded program of the object, the tracepoints' too.
+    pub(super) fn sum_over_programs(&self, figure: impl Fn(BorrowedFd) -> u64) -> u64 {
+        let (ebpf, linked) = &*self.programs.lock().unwrap();
+        let by_aya = ebpf.programs().filter_map(|(_, program)| Some(program.fd().ok()?.as_fd()));
+        by_aya.chain(linked.iter().flat_map(Linked::programs)).map(figure).sum()
     }
 
     /// Runs a program of the kernel object at each point of `file`.

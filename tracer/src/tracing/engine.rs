@@ -139,6 +139,7 @@ impl Engine {
 
     pub fn drafts(&mut self, pids: Option<&[u32]>, depth: Depth) -> Result<Vec<Draft>> {
         self.catch_up();
+        self.count_missed_runs();
         let wanted = |pid: &u32| pids.is_none_or(|pids| pids.contains(pid));
         for pid in self.live.keys().copied().filter(wanted).collect::<Vec<_>>() {
             self.refresh(pid, depth.resident_max_age);
@@ -199,6 +200,7 @@ impl Engine {
 
     /// Draws up the final books of a process that has ended.
     fn close(&mut self, pid: u32) {
+        self.count_missed_runs();
         self.with(pid, |traced, workshop| traced.read_jvm(workshop, Duration::ZERO));
         let Some(traced) = self.live.remove(&pid) else { return };
         let end = traced.book.read().end;
@@ -277,16 +279,27 @@ impl Engine {
     }
 
     fn poll(&mut self, resident: bool) {
-        // A run that the kernel skipped may have been for any process, and may have been its exit.
-        let missed_runs = self.workshop.kernel.missed_runs();
-        let missed = missed_runs - std::mem::replace(&mut self.missed_runs, missed_runs);
+        // A run that was skipped may have been that of an exit.
+        let missed = self.count_missed_runs();
         for pid in Vec::from_iter(self.live.keys().copied()) {
-            let Some(traced) = self.live.get_mut(&pid) else { continue };
-            traced.program.lose("tracepoint_runs_skipped_on_host", missed);
+            let Some(traced) = self.live.get(&pid) else { continue };
             let took = traced.program.memory.resident.as_ref().map_or(Duration::ZERO, |it| it.took);
-            if resident || missed != 0 {
+            if resident || missed {
                 self.refresh(pid, if resident { took * POLL_SHARE } else { Duration::MAX });
             }
         }
+    }
+
+    /// The kernel does not say for which process it skipped a run, so each one has the loss.
+    fn count_missed_runs(&mut self) -> bool {
+        let missed_runs = self.workshop.kernel.missed_runs();
+        let missed =
+            missed_runs.saturating_sub(std::mem::replace(&mut self.missed_runs, missed_runs));
+        if missed != 0 {
+            self.live
+                .values_mut()
+                .for_each(|it| it.program.lose("probe_runs_skipped_on_host", missed));
+        }
+        missed != 0
     }
 }
