@@ -10,7 +10,7 @@ use nmt_trace_tests::{
     tracer_path,
 };
 
-/// A tmux server of its own, whose one pane runs top and then says how it left the terminal.
+/// A tmux server of its own, whose one pane runs the tracer and then says how it left the terminal.
 struct Terminal {
     server: Spawned,
     directory: tempfile::TempDir,
@@ -22,7 +22,7 @@ impl Terminal {
         let server = Spawned::start(tmux(directory.path()).arg("-D"));
         eventually("tmux", || directory.path().join("tmux").exists().then_some(()));
         let script = format!(
-            r#"modes=$(stty -g); {environment} "$0" top --interval 200ms {options}; echo "status $?"
+            r#"trap : INT; modes=$(stty -g); {environment} "$0" {options}; echo "status $?"
                [ "$modes" = "$(stty -g)" ] && echo "modes restored"; read _"#
         );
         let session = ["new-session", "-d", "-x", "80", "-y", "24", "sh", "-c", &script];
@@ -81,7 +81,7 @@ fn hold() -> Subject {
 #[test]
 fn from_a_process_down_to_a_site_and_a_saved_snapshot() {
     let mut subject = hold();
-    let terminal = Terminal::start("", &format!("--pid {}", subject.at));
+    let terminal = Terminal::start("", &format!("top --pid {}", subject.at));
     terminal.expect("", &[&subject.at, "hold", "summary"]);
     assert!(terminal.has_colour());
     terminal.expect("F1", &["set the baseline"]);
@@ -115,7 +115,7 @@ fn over_a_daemon_without_colour_until_a_signal() {
     let mut subject = hold();
     let daemon = Daemon::start(&["--max-overhead", "off", "--pid", &subject.at]);
     let terminal =
-        Terminal::start("NO_COLOR=1", &format!("--socket {}", daemon.socket().display()));
+        Terminal::start("NO_COLOR=1", &format!("top --socket {}", daemon.socket().display()));
     terminal.expect("", &["hold", "maps"]);
     assert!(!terminal.has_colour());
     terminal.expect("+", &["hold", "summary"]);
@@ -131,7 +131,7 @@ fn over_a_daemon_without_colour_until_a_signal() {
 #[test]
 fn a_terminal_that_hangs_up_ends_the_trace() {
     let mut subject = hold();
-    let terminal = Terminal::start("", &format!("--pid {}", subject.at));
+    let terminal = Terminal::start("", &format!("top --pid {}", subject.at));
     terminal.expect("", &["hold", "summary"]);
     let status = format!("/proc/{}/status", terminal.top_pid());
     terminal.command("kill-server");
@@ -142,9 +142,17 @@ fn a_terminal_that_hangs_up_ends_the_trace() {
 
 #[test]
 fn with_nothing_to_show_or_no_terminal_the_remedy_is_named() {
-    let terminal = Terminal::start("", "--socket absent");
+    let terminal = Terminal::start("", "top --socket absent");
     terminal.expect("", &["--pid"]);
     terminal.assert_restored(1);
     let piped = Trace::spawn(nmt_trace().args(["top", "--pid", &hold().at])).wait();
     assert!(piped.stderr.contains("needs a terminal"), "{}", piped.stderr);
+}
+
+#[test]
+fn a_plain_trace_shows_a_status_line_and_takes_it_back() {
+    let subject = hold();
+    let terminal = Terminal::start("", &format!("--pid {} -o report.txt", subject.at));
+    terminal.expect("", &["committed", "malloc 0B"]);
+    assert!(!terminal.expect("C-c", &["status 0"]).contains("committed"));
 }

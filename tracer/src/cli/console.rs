@@ -1,29 +1,29 @@
 //! What goes to stderr: messages, and on a terminal a status line below them.
 
 use std::io::Write;
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use log::{Level, LevelFilter, Metadata, Record};
 
 use crate::model::printable;
 
-static STATUS: LazyLock<ProgressBar> = LazyLock::new(|| {
-    let style = ProgressStyle::with_template("{wide_msg}").expect("the template is valid");
-    ProgressBar::hidden().with_style(style)
-});
+static STATUS_SHOWN: AtomicBool = AtomicBool::new(false);
 
-/// Shows nothing unless stderr is a terminal.
+/// For a terminal only. Wrapping is off meanwhile, so the line can always be taken back.
 pub fn show_status(line: &str) {
-    if STATUS.is_hidden() {
-        STATUS.set_draw_target(ProgressDrawTarget::stderr());
-    }
-    STATUS.reset();
-    STATUS.set_message(printable(line));
+    say(&format!("\x1b[?7l{}\x1b[?7h", printable(line)));
+    STATUS_SHOWN.store(true, Ordering::Relaxed);
 }
 
 pub fn clear_status() {
-    STATUS.finish_and_clear();
+    say("");
+}
+
+/// Over the status line, and in one write so that a launched command's output cannot split it.
+fn say(text: &str) {
+    let erase = if STATUS_SHOWN.swap(false, Ordering::Relaxed) { "\r\x1b[K" } else { "" };
+    // With stderr gone there is nowhere left to complain.
+    let _ = std::io::stderr().write_all(format!("{erase}{text}").as_bytes());
 }
 
 pub fn start_logging(verbose: bool) {
@@ -43,10 +43,7 @@ impl log::Log for Messages {
     fn log(&self, record: &Record) {
         if self.enabled(record.metadata()) {
             let lines: Vec<String> = record.args().to_string().lines().map(printable).collect();
-            // One write, so that a launched command's output cannot split it.
-            let message = format!("nmt-trace: {}\n", lines.join("\n  "));
-            // With stderr gone there is nowhere left to complain.
-            let _ = STATUS.suspend(|| std::io::stderr().write_all(message.as_bytes()));
+            say(&format!("nmt-trace: {}\n", lines.join("\n  ")));
         }
     }
 

@@ -74,6 +74,7 @@ impl Local {
         named.dedup();
         named.iter().try_for_each(|&pid| process::check(pid))?;
         let discovery = Discovery::new(&Selector { pid: Vec::new(), ..args.selector.clone() })?;
+        log::info!("loading the probes");
         let tracer = Tracer::start(args.engine.config()?)?;
         named.iter().try_for_each(|&pid| tracer.attach(pid, plan(Level::Summary)))?;
         let (ended, resident_max_age) = (VecDeque::new(), Duration::ZERO);
