@@ -43,6 +43,18 @@ impl Site {
         }
     }
 
+    /// The innermost calls on one line, without parameter lists: `grow < insert < main`.
+    pub fn caption(&self) -> String {
+        let short = |frame: &Frame| {
+            let name = frame.name();
+            name.split_once('(')
+                .map_or(&*name, |(start, _)| if start.is_empty() { &name } else { start })
+                .to_owned()
+        };
+        let calls: Vec<String> = self.stack.iter().map(short).chain(self.gap()).take(4).collect();
+        calls.join(" < ")
+    }
+
     /// The verdict and its evidence.
     pub fn judgement(&self) -> Option<String> {
         let verdict = self.verdict?.name();

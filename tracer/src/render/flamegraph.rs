@@ -1,7 +1,8 @@
 //! An interactive SVG flame graph. In a diff, red grew and blue shrank.
 
 use anyhow::{Result, ensure};
-use inferno::flamegraph::{self, Palette, color::BasicPalette};
+use inferno::flamegraph::color::{BackgroundColor, BasicPalette};
+use inferno::flamegraph::{self, Palette, TextTruncateDirection};
 
 use super::folded::Folded;
 use super::remarks;
@@ -51,6 +52,8 @@ fn draw(folded: &Folded, snapshot: &Snapshot, title: &str) -> Result<Vec<u8>> {
     options.subtitle = Some(printable(&subtitle.join("; ")));
     options.count_name = "bytes".into();
     options.colors = Palette::Basic(BasicPalette::Mem);
+    options.bgcolors = Some(BackgroundColor::Grey);
+    options.text_truncate_direction = TextTruncateDirection::Right;
     options.deterministic = true;
     let mut svg = Vec::new();
     flamegraph::from_lines(&mut options, folded.text().lines(), &mut svg)?;

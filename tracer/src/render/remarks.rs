@@ -75,7 +75,7 @@ pub fn caveats(process: &Process, now: Timestamp) -> Vec<String> {
     }
     if verdict::may_be_turnover(process) {
         caveats.push(
-            "The process grew by far less than the leak suspects hold: they may only be replacing blocks from before attach, or filling free chunks. Watch longer.".into(),
+            "Allocator fell while the leak suspects rose: they may only be replacing blocks from before attach. If the total is not growing, watch longer.".into(),
         );
     }
     let resident_age = process.resident_at.map(|at| elapsed(at, now));

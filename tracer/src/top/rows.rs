@@ -62,7 +62,7 @@ pub struct Row<'a> {
     pub site: Option<&'a Site>,
     /// Where its readings are, and under which key.
     pub trend: (&'a History, u64),
-    /// Committed or live bytes: the order that a view opens in.
+    /// What it takes in RAM, roughly: the order that a view opens in.
     pub size: u64,
     pub alarming: bool,
 }
@@ -173,7 +173,11 @@ pub fn category<'a>(process: &'a Process, category: &'a Category, history: &'a H
         category: Some(&category.name),
         site: None,
         trend: (history, key),
-        size: usage.committed,
+        size: usage
+            .mmap
+            .resident
+            .unwrap_or(usage.mmap.committed)
+            .saturating_add(usage.malloc.bytes.unwrap_or(0)),
         alarming: false,
     }
 }
@@ -186,12 +190,10 @@ pub fn site<'a>(process: &'a Process, site: &'a Site, history: &'a History) -> R
         }
         SiteKind::Mmap => ("", Cell::words("mmap")),
     };
-    let calls = site.stack.iter().take(6).map(|frame| frame.name().into_owned());
-    let calls: Vec<String> = calls.chain(site.gap()).collect();
     Row {
         key,
         cells: vec![
-            Cell::words(&calls.join(" < ")),
+            Cell::words(&site.caption()),
             Cell::words(site.verdict.map_or("", Verdict::name)),
             Cell::size(Some(site.live_bytes()), mark),
             blocks,

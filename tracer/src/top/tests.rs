@@ -53,9 +53,9 @@ fn no_size_of_terminal_is_too_small() {
 #[test]
 fn the_selection_follows_its_row_and_stays_on_screen() {
     let mut app = started();
-    typing(&mut app, "\njjjj");
+    typing(&mut app, "\njjj");
     assert!(screen(&mut app, 80, 8).contains("\"Class "));
-    typing(&mut app, "kkk>");
+    typing(&mut app, "k>");
     assert_eq!(column(&app, 0)[..2], ["Allocator", "Class"]);
     assert_eq!(typing(&mut app, "I\n"), Some(Order::ReadSitesOf(Some(4242))));
     assert_eq!(app.category.as_deref(), Some("libz.so.1"));

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::scale::human;
 use super::site::{Site, SiteKind, Verdict};
-use super::snapshot::Process;
+use super::snapshot::{Process, builtin};
 use super::words::span;
 
 /// Neighbouring spans merge beyond this many.
@@ -188,13 +188,12 @@ pub fn excuse_allocator(site: &mut Site) {
 }
 
 /// After a late attach, a cache that replaces its earlier entries rises just as a leak does. The
-/// sign of it is that the process as a whole has grown by far less than the suspects hold.
+/// sign of it is that the allocator's unattributed bytes have fallen by about as much.
 pub fn may_be_turnover(process: &Process) -> bool {
-    let Some(timeline) = process.timeline.as_ref().filter(|_| process.late_attach) else {
+    let mut series = process.timeline.iter().flat_map(|timeline| &timeline.series);
+    let allocator = series.find(|series| series.category == builtin::ALLOCATOR);
+    let Some([first, .., last]) = allocator.map(|series| &series.committed[..]) else {
         return false;
     };
-    let at_first = timeline.series.iter().filter_map(|series| series.committed.first().copied());
-    let growth =
-        process.total.usage.committed.saturating_sub(at_first.fold(0, u64::saturating_add));
-    growth < leaked_bytes(process) / 2
+    process.late_attach && (1..first.saturating_sub(*last)).contains(&(leaked_bytes(process) / 2))
 }

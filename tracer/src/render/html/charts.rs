@@ -56,12 +56,12 @@ pub fn timeline(process: &Process) -> Vec<Chart> {
         });
         let peaks = peaks
             .filter(|&(_, peak)| peak > 0)
-            .map(|(kind, peak)| format!("{kind} peak {}", human(peak)));
+            .map(|(kind, peak)| format!("{kind} {}", human(peak)));
         let chart = Chart {
             title: printable(&series.category),
             summary: [
                 format!("{}, change {}", human(now), human_delta(start, now)),
-                Vec::from_iter(peaks).join(", "),
+                format!("peaks: {}", Vec::from_iter(peaks).join(", ")),
             ],
             top: human(highest),
             start: first.strftime("%H:%M:%S UTC").to_string(),

@@ -40,6 +40,7 @@ pub struct Bar {
 pub struct SiteCard {
     pub cell: Cell,
     pub owner: String,
+    pub caption: String,
     pub evidence: String,
     pub frames: Vec<String>,
 }
@@ -230,6 +231,7 @@ fn card(site: &Site, bytes: Pair<u64>) -> SiteCard {
     SiteCard {
         cell: Cell::size(bytes),
         owner: printable(&format!("by {} in {}", site.kind.name(), site.category)),
+        caption: printable(&site.caption()),
         evidence: printable(&site.judgement().filter(|_| bytes.after > 0).unwrap_or_default()),
         frames: frames.map(|frame| printable(&frame)).collect(),
     }

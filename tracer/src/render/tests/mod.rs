@@ -106,9 +106,12 @@ fn extensions_name_formats() {
 }
 
 #[test]
-fn suspects_in_a_process_that_did_not_grow_come_with_a_doubt() {
-    let level =
-        edited(|p| p.timeline.as_mut().unwrap().series[0].committed[0] = p.total.usage.committed);
+fn suspects_that_grow_at_the_allocators_expense_come_with_a_doubt() {
+    let level = edited(|process| {
+        let series = &mut process.timeline.as_mut().unwrap().series[1];
+        (series.category, series.committed) =
+            ("Allocator".into(), vec![30 << 20, 20 << 20, 10 << 20]);
+    });
     assert_holds(&report(&level, Options::default()), &["may only be replacing blocks"]);
     assert!(!report(&sample(), Options::default()).contains("replacing"));
 }

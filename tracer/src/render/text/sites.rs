@@ -24,7 +24,9 @@ pub fn suspects(page: &mut Page, process: &Process) {
         put!(page, "Leak suspects: {}", suspects.len());
     }
     page.blank();
-    for (rank, site) in suspects.iter().take(page.top).enumerate() {
+    let visible = suspects.partition_point(|site| page.shows(site.live_bytes()));
+    let (listed, rest) = suspects.split_at(visible.max(1).min(page.top).min(suspects.len()));
+    for (rank, site) in listed.iter().enumerate() {
         let mark = if site.kind == SiteKind::Malloc { page.mark.as_str() } else { "" };
         let (size, kind) = (page.amount(site.live_bytes()), site.kind.name());
         put!(
@@ -35,6 +37,11 @@ pub fn suspects(page: &mut Page, process: &Process) {
             site.evidence.as_deref().unwrap_or("leak")
         );
         stack(page, site, 4, usize::MAX);
+        page.blank();
+    }
+    if !rest.is_empty() {
+        let bytes = rest.iter().map(|site| site.live_bytes()).fold(0, u64::saturating_add);
+        put!(page, "(and {} more, holding {}){}", rest.len(), page.amount(bytes), page.mark);
         page.blank();
     }
 }
