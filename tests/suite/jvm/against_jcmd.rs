@@ -71,23 +71,28 @@ fn attached_figures_are_jcmds() {
         last.books().assert_sums();
         assert_same_regions(jdk, &ours, &jcmd);
 
+        let mut worst = (0, String::new());
         for tag in jcmd.names().filter(|&tag| tag != NMT) {
             for kind in ["malloc", "arena"] {
                 let growth = |first: &NmtReport, last: &NmtReport| {
                     last.or_zero(tag, kind) - first.or_zero(tag, kind)
                 };
                 let (mine, theirs) = (growth(&ours_first, &ours), growth(&jcmd_first, &jcmd));
-                // jcmd also sees the release of blocks from before attach.
+                let what = format!("{kind} of {tag} grew by {mine}, and by {theirs} for jcmd");
+                // Every 5 s the JVM frees its pool of chunks, of which we never saw the older ones.
                 let older = jcmd_first.or_zero(tag, kind) - ours_first.or_zero(tag, kind);
                 let pooled = if tag == "Arena Chunk" { older } else { 0 };
                 let allowed = (theirs.abs() / 100).max(SLACK);
-                assert!(
-                    (-allowed..=allowed + pooled).contains(&(mine - theirs)),
-                    "JDK {} {collector}: {kind} of {tag} grew by {mine}, not {theirs}",
-                    jdk.version
-                );
+                let near = (-allowed..=allowed + pooled).contains(&(mine - theirs));
+                assert!(near, "JDK {} {collector}: {what}", jdk.version);
+                if tag == "Arena Chunk" && kind == "malloc" {
+                    println!("JDK {} {collector}: {what}", jdk.version);
+                } else {
+                    worst = worst.max(((mine - theirs).abs(), what));
+                }
             }
         }
+        println!("JDK {} {collector}: of the rest, at worst {}", jdk.version, worst.1);
         let in_order: Vec<_> =
             jcmd.names().filter(|tag| ours.names().any(|it| it == *tag)).collect();
         let in_order: Vec<_> = in_order.into_iter().filter(|&tag| tag != "Unknown").collect();
