@@ -12,6 +12,7 @@ use nix::unistd::{ForkResult, Pid, fork};
 
 const ROUNDS: usize = 7;
 const CALLS: u64 = 40;
+const MOST_BATCHES: u64 = 10_000;
 /// The system calls that the kernel's uprobe trampolines make.
 const TRAMPOLINE_CALLS: [u32; 2] = [335, 336];
 
@@ -112,17 +113,24 @@ fn time_calls(order: u8) -> u64 {
     let now =
         || clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from);
     let began = now();
-    for block in 1..=CALLS {
-        if order == Exercise::MappingCall as u8 {
-            // SAFETY: a break of 0 changes nothing.
-            unsafe { libc::syscall(libc::SYS_brk, 0) };
-        } else if order == Exercise::Stepped as u8 {
-            stepped(block);
-        } else {
-            release(allocate(block));
+    // Without a usable TSC the clock moves only at each tick, and one batch would seem free.
+    for batches in 1..=MOST_BATCHES {
+        for block in 1..=CALLS {
+            if order == Exercise::MappingCall as u8 {
+                // SAFETY: a break of 0 changes nothing.
+                unsafe { libc::syscall(libc::SYS_brk, 0) };
+            } else if order == Exercise::Stepped as u8 {
+                stepped(block);
+            } else {
+                release(allocate(block));
+            }
+        }
+        let nanos = now().saturating_sub(began).as_nanos() as u64;
+        if nanos > 0 {
+            return nanos / batches;
         }
     }
-    now().saturating_sub(began).as_nanos() as u64
+    0
 }
 
 fn forbid_trampoline_calls() {
