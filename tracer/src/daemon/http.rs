@@ -151,7 +151,9 @@ fn without_addresses(mut snapshot: Snapshot) -> Snapshot {
     for process in &mut snapshot.processes {
         process.regions = None;
         let frames = process.sites.iter_mut().flatten().flat_map(|site| &mut site.stack);
-        frames.filter(|frame| frame.module.starts_with('[')).for_each(|frame| frame.offset = 0);
+        for frame in frames.filter(|frame| frame.module.starts_with('[')) {
+            Arc::make_mut(frame).offset = 0;
+        }
     }
     snapshot
 }
@@ -167,7 +169,7 @@ mod tests {
         let address = 0x7f12_3456_7000;
         let frame =
             |module: &str, offset| Frame { module: module.into(), offset, ..Frame::default() };
-        let stack = vec![frame("[anonymous]", address), frame("libz.so.1", 4242)];
+        let stack = vec![frame("[anonymous]", address).into(), frame("libz.so.1", 4242).into()];
         let process = Process {
             sites: Some(vec![Site { stack, ..Site::default() }]),
             regions: Some(vec![Region { start: address, ..Region::default() }]),

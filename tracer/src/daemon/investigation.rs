@@ -204,7 +204,7 @@ mod tests {
         Site {
             kind,
             category: category.into(),
-            stack: vec![frame("strdup", "libc.so.6"), frame(function, "app")],
+            stack: vec![frame("strdup", "libc.so.6").into(), frame(function, "app").into()],
             verdict: Some(verdict),
             leak_bytes_per_hour: Some(rate),
             ..Site::default()

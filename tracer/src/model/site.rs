@@ -1,6 +1,7 @@
 //! Call sites and the address map of the detail level.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,8 +17,8 @@ pub struct Site {
     pub usage: Usage,
     /// The stack reaches the thread's first frame.
     pub complete: bool,
-    /// Innermost first.
-    pub stack: Vec<Frame>,
+    /// Innermost first. Thousands of sites pass through the same frames, so they share them.
+    pub stack: Vec<Arc<Frame>>,
     /// Why the stack is empty, for a site that gathers the bytes without one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
@@ -45,7 +46,7 @@ impl Site {
 
     /// The innermost calls on one line, without parameter lists: `grow < insert < main`.
     pub fn caption(&self) -> String {
-        let short = |frame: &Frame| {
+        let short = |frame: &Arc<Frame>| {
             let name = frame.name();
             name.split_once('(')
                 .map_or(&*name, |(start, _)| if start.is_empty() { &name } else { start })

@@ -1,6 +1,7 @@
 //! Snapshots and diffs as JSON. In a diff every figure is `{before, after, delta}`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -99,7 +100,7 @@ struct Site<'a> {
     #[serde(flatten)]
     usage: Change,
     complete: bool,
-    stack: &'a [Frame],
+    stack: &'a [Arc<Frame>],
     #[serde(skip_serializing_if = "Option::is_none")]
     label: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]

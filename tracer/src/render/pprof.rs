@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::Write;
+use std::sync::Arc;
 
 use anyhow::Result;
 use flate2::{Compression, write::GzEncoder};
@@ -57,7 +58,7 @@ struct Builder<'a> {
     strings: HashMap<String, i64>,
     functions: HashMap<(i64, i64), u64>,
     mappings: HashMap<(i64, i64), u64>,
-    calls: HashMap<&'a [Frame], u64>,
+    calls: HashMap<&'a [Arc<Frame>], u64>,
     captions: HashMap<u64, u64>,
 }
 
@@ -88,11 +89,11 @@ impl<'a> Builder<'a> {
     }
 
     /// One return address: the functions inlined there, then the one that holds them.
-    fn call(&mut self, frames: &'a [Frame]) -> u64 {
+    fn call(&mut self, frames: &'a [Arc<Frame>]) -> u64 {
         if let Some(&id) = self.calls.get(frames) {
             return id;
         }
-        let line = |frame: &Frame| Line {
+        let line = |frame: &Arc<Frame>| Line {
             function_id: self.function(&frame.name(), frame.file.as_deref().unwrap_or("")),
             line: frame.line.unwrap_or(0).into(),
         };

@@ -1,6 +1,7 @@
 //! Memory by stack: what profiles and flame graphs are drawn from.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use crate::model::diff::{Pair, ProcessDiff};
 use crate::model::site::{Frame, Site, SiteKind};
@@ -21,7 +22,7 @@ impl<'a> Stack<'a> {
     }
 
     /// Innermost first.
-    pub fn frames(&self) -> &'a [Frame] {
+    pub fn frames(&self) -> &'a [Arc<Frame>] {
         self.site.map_or(&[], |site| &site.stack)
     }
 
@@ -33,7 +34,7 @@ impl<'a> Stack<'a> {
     /// Outermost first, under the kind and the category.
     pub fn names(&self) -> impl Iterator<Item = Cow<'a, str>> {
         let roots = [self.kind.name(), self.category].map(Cow::Borrowed);
-        let frames = self.frames().iter().rev().map(Frame::name);
+        let frames = self.frames().iter().rev().map(|frame| frame.name());
         roots.into_iter().chain(self.gap().map(Cow::Owned)).chain(frames)
     }
 }

@@ -30,7 +30,7 @@ pub struct Module {
     /// In the mount namespace of the process that first mapped it.
     pub path: PathBuf,
     /// The frames named so far, by the file offset of their return address.
-    pub names: Mutex<HashMap<u64, Vec<Frame>>>,
+    pub names: Mutex<HashMap<u64, Vec<Arc<Frame>>>>,
     /// The unwind rows of its runtime parts, and of all of it.
     rows: [Mutex<Weak<Table>>; 2],
 }

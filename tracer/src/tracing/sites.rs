@@ -152,16 +152,17 @@ pub fn name(sites: &mut [Site], stacks: &[Option<Arc<Stack>>], root: Option<&Roo
         if !offsets.is_empty() {
             let found =
                 name_frames(&module.elf, &module.base_name, &module.path, directory, &offsets);
-            names.extend(offsets.into_iter().zip(found));
+            let shared = found.into_iter().map(|frames| frames.into_iter().map(Arc::new).collect());
+            names.extend(offsets.into_iter().zip(shared));
         }
     }
     let generated = root.filter(|_| frames().any(|(module, _)| module.is_none()));
     let perf_map =
         generated.and_then(|it| PerfMap::find(&it.directory, it.inner_pid)).unwrap_or_default();
-    let named = |(module, offset): &(Option<Arc<Module>>, u64)| -> Vec<Frame> {
+    let named = |(module, offset): &(Option<Arc<Module>>, u64)| -> Vec<Arc<Frame>> {
         match module {
             Some(module) => module.names.lock().unwrap()[offset].clone(),
-            None => vec![perf_map.frame(*offset)],
+            None => vec![Arc::new(perf_map.frame(*offset))],
         }
     };
     for (site, stack) in sites.iter_mut().zip(stacks) {

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::{Pair, same_process};
 use crate::model::site::{Frame, Site, SiteKind};
@@ -29,7 +30,7 @@ pub fn compare<'a>(sides: Pair<Option<&'a Process>>, with_malloc: bool) -> Vec<S
     let sites = sides.map(|side| side.and_then(|process| process.sites.as_deref()).unwrap_or(&[]));
     let builds = sites.map(|sites| build_ids(sites));
     let one_process = sides.before.zip(sides.after).is_none_or(|(old, new)| same_process(old, new));
-    let frame_key = |frame: &'a Frame| -> FrameKey<'a> {
+    let frame_key = |frame: &'a Arc<Frame>| -> FrameKey<'a> {
         let (module, function) = (frame.module.as_str(), frame.function.as_deref());
         let ids = builds.map(|ids| ids.get(module).copied());
         let offsets_hold = match (ids.before, ids.after) {

@@ -153,6 +153,7 @@ fn site_deltas(edit: impl FnOnce(&mut Site)) -> Vec<i128> {
 fn sites_match_by_offset_within_a_build_and_by_name_across_builds() {
     let moved = |site: &mut Site, build: &str| {
         for frame in site.stack.iter_mut().filter(|frame| frame.module == "server") {
+            let frame = std::sync::Arc::make_mut(frame);
             (frame.offset, frame.build_id) = (frame.offset + 64, Some(build.into()));
         }
     };

@@ -93,7 +93,10 @@ fn without_sites_each_category_is_a_stack() {
 
 #[test]
 fn a_name_that_ends_in_a_number_is_not_read_as_a_size() {
-    let named = edited(|p| p.sites.as_mut().unwrap()[1].stack[0].function = Some("stub 12".into()));
+    let named = edited(|p| {
+        std::sync::Arc::make_mut(&mut p.sites.as_mut().unwrap()[1].stack[0]).function =
+            Some("stub 12".into())
+    });
     assert_holds(&report(&named, options(Format::Folded, Scale::KB)), &[";stub_12 20971520\n"]);
 }
 
