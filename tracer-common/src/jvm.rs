@@ -33,7 +33,7 @@ pub struct NameLayout(pub u16);
 impl NameLayout {
     pub fn new(name: u64, length: u64, text: u64) -> Option<Self> {
         (name <= 0xff && length <= 0xf && text <= 0xf)
-            .then(|| Self((name << 8 | length << 4 | text) as u16))
+            .then_some(Self((name << 8 | length << 4 | text) as u16))
     }
 
     pub const fn name(self) -> u64 {

@@ -25,7 +25,7 @@ impl Usage {
 /// Fills in the sums of categories that have their malloc and mmap figures, and sorts them.
 ///
 /// `total` has the peaks and the mappings; its malloc counters become the categories' sums.
-pub fn balance(categories: &mut Vec<Category>, mut total: Usage) -> Total {
+pub fn balance(categories: &mut [Category], mut total: Usage) -> Total {
     let sum = |figure: fn(&Malloc) -> Option<u64>| {
         figure(&total.malloc)?;
         Some(categories.iter().filter_map(|it| figure(&it.usage.malloc)).sum())

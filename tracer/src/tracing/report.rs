@@ -122,7 +122,7 @@ pub fn books(
         categories.insert(category.name.clone(), category);
     }
 
-    let mut categories = categories.into_values().collect();
+    let mut categories = Vec::from_iter(categories.into_values());
     let total = Usage {
         malloc: heap.map_or_else(Malloc::default, |_| malloc(book.heap, Flow::default())),
         mmap: Mmap::new(regions.total(), resident_of(&|_| true)),

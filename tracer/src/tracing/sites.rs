@@ -40,12 +40,11 @@ pub struct Root {
     pub inner_pid: u32,
 }
 
-/// The sites, largest first, each with its stack still unnamed; and the address map.
-pub fn list(
-    traced: &Traced,
-    counters: &Counters,
-    unit: Duration,
-) -> (Vec<(Site, Option<Arc<Stack>>)>, Vec<Region>) {
+/// A site whose frames are not yet filled in, and the stack that will give them.
+pub type Unnamed = (Site, Option<Arc<Stack>>);
+
+/// The sites, largest first, and the address map.
+pub fn list(traced: &Traced, counters: &Counters, unit: Duration) -> (Vec<Unnamed>, Vec<Region>) {
     let program = &traced.program;
     let site = |kind, owner, number, mut usage: Usage, floors: Option<&Floors>, noise| {
         let stack = program.stacks.get(&number).cloned();

@@ -33,8 +33,8 @@ pub struct CategoryDiff<'a> {
 /// Pairs each process with itself, else with another run of the same command.
 pub fn compare<'a>(before: &'a Snapshot, after: &'a Snapshot) -> Vec<ProcessDiff<'a>> {
     let only_two = before.processes.len() == 1 && after.processes.len() == 1;
-    let likenesses: [&dyn Fn(&Process, &Process) -> bool; 2] =
-        [&same_process, &|old, new| only_two || old.comm == new.comm];
+    let same_command = |old: &Process, new: &Process| only_two || old.comm == new.comm;
+    let likenesses = [&same_process as &dyn Fn(&Process, &Process) -> bool, &same_command];
 
     let mut unpaired: Vec<&Process> = before.processes.iter().collect();
     let mut partners = vec![None; after.processes.len()];
