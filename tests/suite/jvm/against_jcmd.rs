@@ -1,6 +1,6 @@
 //! Our report beside the JVM's own.
 
-use nmt_trace_tests::{Books, Jdk, NmtReport, Report, Subject, Trace, nmt_trace};
+use nmt_trace_tests::{Books, Jdk, NmtReport, PAGE, Report, Subject, Trace, nmt_trace};
 
 use crate::*;
 
@@ -50,7 +50,11 @@ fn assert_same_regions(jdk: &Jdk, ours: &NmtReport, jcmd: &NmtReport) {
     let threads = [("Thread", "threads #")].into_iter().filter(|_| jdk.version > 8);
     let mut compared = 0;
     for (category, name) in EXACT.into_iter().chain(threads) {
-        if let Some(theirs) = jcmd.figure(category, name) {
+        if let Some(mut theirs) = jcmd.figure(category, name) {
+            // The archive's first page is a guard, which NMT still counts after its access is removed.
+            if category == "Shared class space" && jdk.version >= 25 {
+                theirs.value -= PAGE as i64;
+            }
             assert_eq!(ours.figure(category, name), Some(theirs), "{name} of {category}, {both}");
             compared += 1;
         }
