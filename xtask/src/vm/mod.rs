@@ -106,7 +106,8 @@ fn boot(kernel: &Path, settings: &str, log: &Path) -> Result<Child> {
     let share = "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap";
     let mut qemu = Command::new("timeout");
     qemu.args(["--foreground", TIME_LIMIT, "qemu-system-x86_64"])
-        .args(["-accel", "tcg", "-smp", "2", "-m", "3G"])
+        // With a thread for each CPU, QEMU 7.2 can run stale code after the kernel patches itself.
+        .args(["-accel", "tcg,thread=single", "-smp", "2", "-m", "3G"])
         .args(["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"])
         .args(["-virtfs", share, "-append"])
         .arg(format!("console=ttyS0 quiet panic=-1 no_timer_check mitigations=off {GUEST_MARK}"))
