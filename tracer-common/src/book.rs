@@ -1,9 +1,10 @@
 //! The record of one traced process, in memory that the kernel and the tracer share.
 
 use crate::ledger::Gauge;
-use crate::limits::FRESH_CODE;
+use crate::limits::{FRESH_CODE, WORK_STRIPES};
 use crate::owner::Owner;
 
+/// What every malloc writes has cache lines apart from what every probe reads.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Book {
@@ -11,11 +12,8 @@ pub struct Book {
     /// All live malloc blocks.
     pub heap: Gauge,
     pub arena: Gauge,
-    /// Hits of probes on instructions that the kernel emulates, and of return probes.
-    pub quick_hits: u64,
-    pub stepped_hits: u64,
-    /// Time spent walking whole stacks.
-    pub walk_nanos: u64,
+    /// Indexed by CPU, modulo the length.
+    pub work: [Work; WORK_STRIPES],
     /// Mapping system calls. While the two differ, /proc may be ahead of the events.
     pub calls_started: u64,
     pub calls_finished: u64,
@@ -28,6 +26,17 @@ pub struct Book {
     /// Counts the executable file mappings made.
     pub code_generation: u64,
     pub fresh_code: [FreshCode; FRESH_CODE],
+}
+
+/// What the uprobes have done on some of the CPUs.
+#[derive(Clone, Copy, Default)]
+#[repr(C, align(64))]
+pub struct Work {
+    /// Hits of probes on instructions that the kernel emulates, and of return probes.
+    pub quick_hits: u64,
+    pub stepped_hits: u64,
+    /// Time spent walking whole stacks.
+    pub walk_nanos: u64,
 }
 
 pub const ENDED: u64 = 1 << 32;

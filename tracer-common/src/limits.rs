@@ -22,6 +22,8 @@ pub const FRAME_CACHE_BITS: u32 = 14;
 pub const FRAMES: usize = 192;
 /// Libraries that can be named in the kernel before the tracer has read them.
 pub const FRESH_CODE: usize = 16;
+/// Copies of the counters of probe hits, so that CPUs seldom share one.
+pub const WORK_STRIPES: usize = 4;
 /// Bytes of a file's base name that tell it from others.
 pub const NAME_BYTES: usize = 64;
 /// Ages at which deaths are told apart.

@@ -62,6 +62,12 @@ pub fn random() -> u32 {
 }
 
 #[inline(always)]
+pub fn cpu() -> u32 {
+    // SAFETY: the helper has no precondition.
+    unsafe { helpers::bpf_get_smp_processor_id() }
+}
+
+#[inline(always)]
 pub fn current_task() -> u64 {
     // SAFETY: the helper has no precondition.
     unsafe { helpers::bpf_get_current_task() }

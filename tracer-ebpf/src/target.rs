@@ -1,7 +1,8 @@
 //! The traced process that a probe has fired in.
 
-use tracer_common::book::{Book, Loss, flag};
+use tracer_common::book::{Book, Loss, Work, flag};
 use tracer_common::ledger::key;
+use tracer_common::limits::WORK_STRIPES;
 use tracer_common::probe::Cookie;
 
 use crate::maps::{BOOKS, PROCESSES, THREADS, element, entry, entry_or_zeros};
@@ -24,8 +25,14 @@ pub fn flags(book: &Book) -> u64 {
 #[inline(always)]
 pub fn heap_book(cookie: Cookie) -> Option<&'static mut Book> {
     let book = book()?;
-    atomic::add(if cookie.stepped() { &mut book.stepped_hits } else { &mut book.quick_hits }, 1);
+    let work = work(book);
+    atomic::add(if cookie.stepped() { &mut work.stepped_hits } else { &mut work.quick_hits }, 1);
     (flags(book) & flag::HEAP != 0).then_some(book)
+}
+
+#[inline(always)]
+pub fn work(book: &mut Book) -> &mut Work {
+    &mut book.work[kernel::cpu() as usize % WORK_STRIPES]
 }
 
 #[inline(always)]

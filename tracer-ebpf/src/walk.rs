@@ -40,7 +40,7 @@ pub fn run(book: &mut Book, thread: &mut Thread, wants: u64) {
     let began = if walk.wants != 0 { kernel::now() } else { 0 };
     repeat(FRAMES as u32, visit, &mut Context { book, thread });
     if thread.walk.wants != 0 {
-        atomic::add(&mut book.walk_nanos, kernel::now().wrapping_sub(began));
+        atomic::add(&mut target::work(book).walk_nanos, kernel::now().wrapping_sub(began));
     }
     // A stack wholly inside the runtime belongs to its outermost file; one cut short, to nobody.
     if thread.walk.found & (found::OWNER | found::FIRST_FRAME) == 0 {

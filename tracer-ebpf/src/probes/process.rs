@@ -55,10 +55,7 @@ fn on_thread_exit(context: RawTracePointContext) -> u32 {
         // Before the pid can be reused.
         let _ = PROCESSES.remove(kernel::current_pid());
         let pid = kernel::current_pid();
-        debug!(
-            &context,
-            "process {} ended with status {}, after {} probe hits", pid, status, book.quick_hits
-        );
+        debug!(&context, "process {} ended with status {}", pid, status);
     } else if field(signal, |it| &it.signal_flags) & SIGNAL_GROUP_EXIT != 0 {
         return 0;
     } else if ids as u32 == (ids >> 32) as u32 || book.late_thread_exits != 0 {

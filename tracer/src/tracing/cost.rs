@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use tracer_common::book::Book;
+use tracer_common::book::{Book, Work};
 
 use super::calibrate::Calibration;
 use crate::model::snapshot::Cost;
@@ -25,12 +25,14 @@ impl Meter {
     }
 
     pub fn total(&self, book: &Book) -> Cost {
-        let hits = book.quick_hits as f64 * self.calibration.quick_nanos
-            + book.stepped_hits as f64 * self.calibration.stepped_nanos
+        let sum = |counter: fn(&Work) -> u64| book.work.iter().map(counter).sum::<u64>();
+        let (quick, stepped) = (sum(|it| it.quick_hits), sum(|it| it.stepped_hits));
+        let hits = quick as f64 * self.calibration.quick_nanos
+            + stepped as f64 * self.calibration.stepped_nanos
             + book.calls_started as f64 * self.mapping_call_nanos;
-        let cpu_nanos = hits as u64 + book.walk_nanos;
+        let cpu_nanos = hits as u64 + sum(|it| it.walk_nanos);
         Cost {
-            probe_hits: book.quick_hits + book.stepped_hits + book.calls_started,
+            probe_hits: quick + stepped + book.calls_started,
             cpu_nanos,
             share_of_core: cpu_nanos as f64 / self.began.elapsed().as_nanos() as f64,
         }
