@@ -6,7 +6,9 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use nmt_trace_tests::{Cgroup, Daemon, Program, Spawned, Subject, eventually, proc_bytes};
+use nmt_trace_tests::{
+    Cgroup, Daemon, Program, Spawned, Subject, children, eventually, proc_bytes,
+};
 
 use super::measure::{cpu_time, kernel_bytes, median, megabytes, table};
 
@@ -85,18 +87,18 @@ pub fn thousand() -> Result<()> {
 }
 
 pub fn churn() -> Result<()> {
-    allow_many_files()?;
+    // Joining a cgroup is slow, so one shell joins and starts the rest. They end with its input.
+    let script = format!(
+        "exec 3<&0; i=1; while [ $i -lt {WAVE} ]; do cat <&3 & i=$((i + 1)); done; echo started; wait"
+    );
     let cgroup = Cgroup::create();
     let daemon = Daemon::on(&cgroup, &[]);
     table(&["Processes watched and ended", "Daemon resident", "In the kernel", "Open files"]);
     for wave in 1..=WAVES {
-        let mut idlers = Vec::from_iter((0..WAVE).map(|_| idler(&cgroup, "cat")));
+        let mut shell = Subject::start(cgroup.enter(Command::new("sh").args(["-c", &script])));
         // Each lives until it is watched: one that the daemon never sees proves nothing.
-        daemon.wait_until_watching(&Vec::from_iter(idlers.iter().map(Spawned::pid)));
-        idlers.iter_mut().for_each(|idler| idler.child.stdin = None);
-        for idler in &mut idlers {
-            ensure!(idler.wait().success(), "a watched process failed");
-        }
+        daemon.wait_until_watching(&[children(shell.pid()), vec![shell.pid()]].concat());
+        ensure!(shell.finish().success(), "the shell failed");
         if wave == 1 || wave % 8 == 0 {
             eventually("the daemon to forget them", || daemon.processes().is_empty().then_some(()));
             sleep(Duration::from_secs(2));

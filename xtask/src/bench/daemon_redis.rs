@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 use nmt_trace_tests::{Cgroup, Daemon, Redis, stdout_of};
 
-use super::measure::{cpu_time, median, table};
+use super::measure::{cpu_time, median, paired_change, table};
 
 const ROUNDS: usize = 40;
 const BURSTS: usize = 5;
@@ -19,6 +19,9 @@ pub fn run() -> Result<()> {
     // On one core, the scheduler's choice of cores adds no noise.
     stdout_of(Command::new("taskset").args(["-p", "1", &pid]));
     micros_a_request(&redis);
+
+    let refused = Daemon::on(&empty, &[]).trace.stop().stderr.contains("refuses fentry");
+    println!("\nThe daemon uses {}.", if refused { "tracepoints" } else { "fentry probes" });
 
     let mut rounds = [[0.0; CASES.len()]; ROUNDS];
     for (number, round) in rounds.iter_mut().enumerate() {
@@ -39,14 +42,9 @@ pub fn run() -> Result<()> {
     table(&["redis-server", "µs of CPU a request", "Median change", "95% interval", "Goal"]);
     for (case, name) in CASES.iter().enumerate() {
         let micros = median(rounds.iter().map(|round| round[case]));
-        let mut changes = rounds.map(|round| 100.0 * (round[case] / round[0] - 1.0));
-        changes.sort_by(f64::total_cmp);
-        // The sign test's interval of a median, which a few disturbed rounds do not widen.
-        let outside = (ROUNDS as f64 / 2.0 - 0.98 * (ROUNDS as f64).sqrt()) as usize;
-        let (low, high) = (changes[outside], changes[ROUNDS - 1 - outside]);
+        let change = paired_change(rounds.map(|round| round[case] / round[0]));
         let goal = if *name == "Watched" { "under 2%" } else { "" };
-        let change = median(changes);
-        println!("| {name} | {micros:.2} | {change:+.1}% | {low:+.1}% to {high:+.1}% | {goal} |");
+        println!("| {name} | {micros:.2} | {change} | {goal} |");
     }
     Ok(())
 }

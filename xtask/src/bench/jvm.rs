@@ -6,9 +6,9 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use nmt_trace_tests::{Jdk, Program, Subject, Trace};
 
-use super::measure::{median, step_seconds, table};
+use super::measure::{median, paired_change, step_seconds, table};
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 15;
 const COPIES: usize = 60;
 const STORM_SECONDS: u32 = 180;
 
@@ -47,14 +47,12 @@ pub fn javac() -> Result<()> {
             }
         }
     }
-    table(&[&format!("javac on JDK {}", jdk.version), "CPU time", "Elapsed"]);
+    let title = format!("javac on JDK {}", jdk.version);
+    table(&[&title, "Elapsed", "CPU time", "Median change in CPU time", "95% interval"]);
     for ((name, ..), rounds) in SETUPS.iter().zip(&seconds) {
-        let cells = [0, 1].map(|clock| {
-            let [traced, untraced] =
-                [rounds, &seconds[0]].map(|rounds| median(rounds.iter().map(|it| it[clock])));
-            format!("{traced:.2} s, {:+.0}%", (traced / untraced - 1.0) * 100.0)
-        });
-        println!("| {name} | {} |", cells.join(" | "));
+        let [cpu, elapsed] = [0, 1].map(|clock| median(rounds.iter().map(|it| it[clock])));
+        let ratios = rounds.iter().zip(&seconds[0]).map(|(it, untraced)| it[0] / untraced[0]);
+        println!("| {name} | {elapsed:.2} s | {cpu:.2} s | {} |", paired_change(ratios));
     }
     Ok(())
 }

@@ -45,6 +45,17 @@ pub fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
     samples[samples.len() / 2]
 }
 
+/// Table cells for the ratios of paired rounds: the median change, and its 95% interval.
+pub fn paired_change(ratios: impl IntoIterator<Item = f64>) -> String {
+    let mut changes = Vec::from_iter(ratios.into_iter().map(|ratio| 100.0 * (ratio - 1.0)));
+    changes.sort_by(f64::total_cmp);
+    // The sign test's interval of a median, which a few disturbed rounds do not widen.
+    let rounds = changes.len() as f64;
+    let outside = (rounds / 2.0 - 0.98 * rounds.sqrt()) as usize;
+    let (low, high) = (changes[outside], changes[changes.len() - 1 - outside]);
+    format!("{:+.1}% | {low:+.1}% to {high:+.1}%", median(changes))
+}
+
 /// What the kernel charges for the BPF maps and programs that a process holds.
 pub fn kernel_bytes(pid: u32) -> Result<u64> {
     let mut objects = std::collections::BTreeMap::new();
