@@ -185,6 +185,35 @@ fn built_in_categories_take_files_shared_memory_and_stacks() {
     after.assert_balanced();
 }
 
+/// The mappings of the subject's own categories after each step.
+fn mapping_history(case: &str, steps: usize, probes: &str) -> Vec<(String, [u64; 3])> {
+    let mut subject = mapping_case(case);
+    let mut trace = Trace::watch(subject.pid(), &["--level", "maps", "--syscall-probes", probes]);
+    let mut history = Vec::new();
+    for _ in 0..steps {
+        subject.step();
+        let books = trace.now().books();
+        books.assert_balanced();
+        for name in [MAPPINGS, MAPPERS[0], MAPPERS[1], "Shared Memory"] {
+            let figures = ["mmap.reserved", "mmap.committed", "mmap.peak_committed"];
+            history.push((name.into(), figures.map(|figure| books.of_or_zero(name, figure))));
+        }
+    }
+    let log = trace.stop().stderr;
+    assert!(!log.contains("refuses fentry"), "{log}");
+    history
+}
+
+#[test]
+#[ignore = "not every host's kernel takes fentry probes, so it runs under `cargo xtask vm`"]
+fn fentry_probes_see_what_tracepoints_see() {
+    for (case, steps) in [("pages", 5), ("remap", 2), ("staircases", 1)] {
+        let expected = mapping_history(case, steps, "tracepoints");
+        assert!(expected.iter().any(|(_, [.., peak])| *peak > 0), "{expected:?}");
+        assert_eq!(mapping_history(case, steps, "fentry"), expected, "{case}");
+    }
+}
+
 #[test]
 fn maps_level_sees_owners_and_leaves_malloc_unmeasured() {
     let mut subject = mapping_case("pages");

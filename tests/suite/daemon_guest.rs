@@ -26,7 +26,8 @@ fn all_means_every_user_process_but_the_daemon() {
     subject.step();
     assert_eq!(daemon.books(subject.pid()).of("service", "mmap.resident"), 32 * MIB);
     assert!(daemon.get("/metrics").contains("nmt_attach_failures_total 0\n"));
-    daemon.trace.stop();
+    let log = daemon.trace.stop().stderr;
+    assert!(!log.contains("tracepoints"), "{log}");
 }
 
 #[test]

@@ -1,10 +1,10 @@
-//! The system calls that change the address space. Every system call on the host passes the first test here.
+//! The system calls that change the address space, seen at the tracepoints or at their own functions.
 
 use core::ffi::c_void;
 
 use aya_ebpf::helpers;
-use aya_ebpf::macros::raw_tracepoint;
-use aya_ebpf::programs::RawTracePointContext;
+use aya_ebpf::macros::{fentry, fexit, raw_tracepoint};
+use aya_ebpf::programs::{FEntryContext, FExitContext, RawTracePointContext};
 use tracer_common::book::{Book, flag};
 use tracer_common::event::{Event, IN_MEMORY_FILE, Kind};
 use tracer_common::owner::Owner;
@@ -25,6 +25,7 @@ fn changes_mappings(number: u64) -> bool {
     matches!(number, MMAP | MPROTECT | MUNMAP | BRK | MREMAP | SHMAT | SHMDT | PKEY_MPROTECT)
 }
 
+/// Every system call on the host passes the first test here, and that of `on_sys_exit`.
 #[raw_tracepoint]
 fn on_sys_enter(context: RawTracePointContext) -> u32 {
     let number: u64 = context.arg(1);
@@ -41,6 +42,23 @@ fn on_sys_exit(context: RawTracePointContext) -> u32 {
     if awaited && changes_mappings(registers.syscall_number()) {
         leave(registers, context.arg(1));
     }
+    0
+}
+
+/// Loaded once for each system call's function, whose one argument is the saved registers.
+#[fentry]
+fn on_syscall_begin(context: FEntryContext) -> u32 {
+    let registers = Saved(context.arg(0));
+    let number = registers.syscall_number();
+    if changes_mappings(number) {
+        enter(registers, number);
+    }
+    0
+}
+
+#[fexit]
+fn on_syscall_end(context: FExitContext) -> u32 {
+    leave(Saved(context.arg(0)), context.arg(1));
     0
 }
 

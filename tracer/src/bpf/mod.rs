@@ -9,6 +9,7 @@ mod multi;
 pub mod preflight;
 mod shelf;
 mod sys;
+mod syscalls;
 mod tables;
 mod uprobes;
 
@@ -18,7 +19,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use aya::maps::Map as AyaMap;
-use aya::programs::RawTracePoint;
 use aya::{Ebpf, EbpfLoader};
 use nix::time::{ClockId, clock_gettime};
 use tracer_common::jvm::ClassSamples;
@@ -28,18 +28,11 @@ use tracer_common::ledger::{Account, Block, Cohort, Pool, Site};
 pub use events::{Inbox, Message};
 pub use map::{Map, Plain};
 pub use shelf::BookSlot;
+pub use syscalls::SyscallProbes;
 pub use tables::{Table, Tables};
 pub use uprobes::{Links, Point, Scope, Uprobes};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("tracer.bpf.o");
-
-const TRACEPOINTS: [(&str, &str); 5] = [
-    ("on_thread_exit", "sched_process_exit"),
-    ("on_exec", "sched_process_exec"),
-    ("on_fork", "sched_process_fork"),
-    ("on_sys_exit", "sys_exit"),
-    ("on_sys_enter", "sys_enter"),
-];
 
 pub struct Capacity {
     pub blocks: u32,
@@ -49,6 +42,7 @@ pub struct Capacity {
 
 pub struct Kernel {
     setup: Setup,
+    hooks: syscalls::Hooks,
     shelf: Arc<shelf::Shelf>,
     all_maps: Vec<OwnedFd>,
     pub accounts: Map<u64, Account>,
@@ -78,7 +72,7 @@ pub fn now_nanos() -> u64 {
 }
 
 impl Kernel {
-    pub fn load(capacity: &Capacity, tick: Duration) -> Result<Self> {
+    pub fn load(capacity: &Capacity, tick: Duration, probes: SyscallProbes) -> Result<Self> {
         preflight::require()?;
         let setup = Setup {
             pid_namespace: preflight::pid_namespace()?,
@@ -88,13 +82,11 @@ impl Kernel {
         };
         let mut ebpf = load_maps(&SetupBytes(setup), capacity)?;
         let linked = multi::Linked::new(&ebpf)?;
-        for (program, point) in TRACEPOINTS {
-            attach_tracepoint(&mut ebpf, program, point)
-                .with_context(|| format!("cannot attach to the {point} tracepoint"))?;
-        }
+        let hooks = syscalls::Hooks::attach(&mut ebpf, probes)?;
         let all_maps = ebpf.maps().map(|(_, map)| Ok(fd_of(map)?.try_clone_to_owned()?));
         Ok(Self {
             setup,
+            hooks,
             all_maps: all_maps.collect::<Result<_>>()?,
             shelf: shelf::Shelf::new(Map::open(&ebpf, "PROCESSES")?, map_fd(&ebpf, "BOOKS")?)?,
             accounts: Map::open(&ebpf, "ACCOUNTS")?,
@@ -122,7 +114,8 @@ impl Kernel {
 
     /// How often one of the programs did not run, because it had been preempted on that CPU.
     pub fn missed_runs(&self) -> u64 {
-        self.uprobes.sum_over_programs(|program| sys::recursion_misses(program).unwrap_or(0))
+        let misses = |program: BorrowedFd| sys::recursion_misses(program).unwrap_or(0);
+        self.uprobes.sum_over_programs(misses) + self.hooks.programs().map(misses).sum::<u64>()
     }
 
     /// What the kernel charges to our maps. Before Linux 6.4 it gives their size when full, so: None.
@@ -145,14 +138,6 @@ fn load_maps(setup: &SetupBytes, capacity: &Capacity) -> Result<Ebpf> {
         .context(
             "cannot create the kernel's tables (try a smaller --max-blocks, or `nmt-trace doctor`)",
         )
-}
-
-fn attach_tracepoint(ebpf: &mut Ebpf, name: &str, point: &str) -> Result<()> {
-    let program: &mut RawTracePoint =
-        ebpf.program_mut(name).context("no such program")?.try_into()?;
-    program.load()?;
-    program.attach(point)?;
-    Ok(())
 }
 
 fn map_fd<'a>(ebpf: &'a Ebpf, name: &str) -> Result<BorrowedFd<'a>> {

@@ -14,6 +14,7 @@ use crate::daemon::protocol::DEFAULT_SOCKET;
 use crate::daemon::selector::Selector;
 use crate::daemon::{self, Budget, Limits, Policy, Settings};
 use crate::model::snapshot::Level;
+use crate::tracing::SyscallProbes;
 
 /// Fine enough for a leak of the default `--min-growth` to be sampled 50 times in a minute.
 const INVESTIGATION_SAMPLE_BYTES: u64 = 64 << 10;
@@ -112,7 +113,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     });
     daemon::run(Settings {
         selector,
-        engine: engine.config()?,
+        engine: engine.config(SyscallProbes::Fentry)?,
         plan: engine.plan(args.level, args.max_overhead),
         policy: Policy { window: growth.growth_window, min_growth: growth.min_growth, budget },
         listen: serving.listen,

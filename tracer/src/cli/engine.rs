@@ -10,7 +10,7 @@ use super::values;
 use crate::elf::Rules;
 use crate::model::scale::human;
 use crate::model::snapshot::Level;
-use crate::tracing::{Config, Plan};
+use crate::tracing::{Config, Plan, SyscallProbes};
 
 /// The level and the overhead limit are left to each command, whose defaults differ.
 #[derive(Clone, Debug, clap::Args)]
@@ -32,11 +32,15 @@ pub struct EngineArgs {
     /// The length of one age, and the step at which sites are judged
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = age_unit)]
     pub age_unit: Duration,
+    /// How mapping calls are seen [default: fentry in the daemon, else tracepoints]
+    #[arg(long, value_enum, value_name = "KIND")]
+    pub syscall_probes: Option<SyscallProbes>,
 }
 
 impl EngineArgs {
-    pub fn config(&self) -> Result<Config> {
+    pub fn config(&self, default_probes: SyscallProbes) -> Result<Config> {
         Ok(Config {
+            syscall_probes: self.syscall_probes.unwrap_or(default_probes),
             rules: self.rules.as_deref().map(Rules::load).transpose()?.unwrap_or_default(),
             max_blocks: self.max_blocks,
             max_sites: self.max_sites,

@@ -15,7 +15,7 @@ use crate::daemon::selector::{Discovery, Selector};
 use crate::model::snapshot::{Level, Process, Snapshot};
 use crate::process;
 use crate::top::{self, Source};
-use crate::tracing::{Depth, Plan, Tracer};
+use crate::tracing::{Depth, Plan, SyscallProbes, Tracer};
 
 /// Processes whose final books stay on screen.
 const ENDED_KEPT: usize = 20;
@@ -75,7 +75,7 @@ impl Local {
         named.iter().try_for_each(|&pid| process::check(pid))?;
         let discovery = Discovery::new(&Selector { pid: Vec::new(), ..args.selector.clone() })?;
         log::info!("loading the probes");
-        let tracer = Tracer::start(args.engine.config()?)?;
+        let tracer = Tracer::start(args.engine.config(SyscallProbes::Tracepoints)?)?;
         named.iter().try_for_each(|&pid| tracer.attach(pid, plan(Level::Summary)))?;
         let (ended, resident_max_age) = (VecDeque::new(), Duration::ZERO);
         Ok(Self { tracer, discovery, plan: plan(Level::Maps), ended, resident_max_age })

@@ -18,7 +18,7 @@ use crate::model::words::span;
 use crate::model::{printable, verdict};
 use crate::process::{self, Launch, Running};
 use crate::render::{self, remarks};
-use crate::tracing::{Config, Depth, Plan, Tracer};
+use crate::tracing::{Config, Depth, Plan, SyscallProbes, Tracer};
 
 /// How soon a signal is noticed.
 const POLL: Duration = Duration::from_millis(20);
@@ -83,6 +83,17 @@ impl Args {
             ..self.engine.plan(level, self.max_overhead)
         })
     }
+
+    fn config(&self, level: Level) -> Result<Config> {
+        let config = self.engine.config(SyscallProbes::Tracepoints)?;
+        // The level can only fall, and even an empty table takes kernel memory.
+        Ok(Config {
+            max_blocks: if level == Level::Maps { 1 } else { config.max_blocks },
+            max_sites: if level == Level::Detail { config.max_sites } else { 1 },
+            poll_resident: true,
+            ..config
+        })
+    }
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
@@ -92,7 +103,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let purpose =
         Purpose { diff: args.diff, series: args.interval.is_some(), on_stderr: launching };
     let output = args.output.open_for(purpose)?;
-    let config = Config { poll_resident: true, ..args.engine.config()? };
+    let config = args.config(plan.level)?;
     args.pid.iter().try_for_each(|&pid| process::check(pid))?;
 
     // The command is forked before there are threads, handlers or raised limits to inherit.

@@ -29,13 +29,16 @@ pub fn calibrate() -> Result<Calibration> {
     Workshop::new(Config { max_blocks: 64, max_sites: 1, ..Config::default() })?.calibration()
 }
 
-/// What the tracepoints add to a system call that changes a traced process's mappings.
+/// What the probes add to a system call that changes a traced process's mappings.
 pub(super) fn mapping_call(kernel: &Kernel, ledgers: &Arc<Ledgers>) -> Result<f64> {
     let (mut child, ledger) = (Specimen::fork()?, ledgers.open()?);
     let untraced = child.time(Exercise::MappingCall)?;
     let book = kernel.open_book(child.pid(), ledger.number())?;
     let traced = child.time(Exercise::MappingCall)?;
-    ensure!(book.read().calls_finished != 0, "the kernel's tracepoints do not see a test process");
+    ensure!(
+        book.read().calls_finished != 0,
+        "the probes do not see a test process's mappings: try another kind of --syscall-probes"
+    );
     Ok((traced - untraced).max(0.0))
 }
 

@@ -29,6 +29,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use jiff::Timestamp;
 
+pub use crate::bpf::SyscallProbes;
 pub use calibrate::{Calibration, calibrate};
 pub use floor::EmptyProbes;
 pub use settings::{Config, Depth, Plan};

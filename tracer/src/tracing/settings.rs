@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tracer_common::limits;
 
+use crate::bpf::SyscallProbes;
 use crate::elf::Rules;
 use crate::model::snapshot::Level;
 
@@ -13,6 +14,7 @@ pub struct Config {
     pub max_sites: u32,
     pub age_unit: Duration,
     pub rules: Rules,
+    pub syscall_probes: SyscallProbes,
     /// Read resident figures and extend the timeline every second, unasked. For a few processes.
     pub poll_resident: bool,
 }
@@ -24,6 +26,7 @@ impl Default for Config {
             max_sites: limits::DEFAULT_SITES,
             age_unit: Duration::from_secs(1),
             rules: Rules::default(),
+            syscall_probes: SyscallProbes::default(),
             poll_resident: false,
         }
     }

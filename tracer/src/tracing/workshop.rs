@@ -29,7 +29,7 @@ impl Workshop {
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
         let pools = if config.rules.is_empty() { 1 } else { limits::POOLS };
         let capacity = Capacity { blocks: config.max_blocks, sites: config.max_sites, pools };
-        let kernel = Arc::new(Kernel::load(&capacity, config.age_unit)?);
+        let kernel = Arc::new(Kernel::load(&capacity, config.age_unit, config.syscall_probes)?);
         let ledgers = Ledgers::start(&kernel)?;
         let mapping_call_nanos = calibrate::mapping_call(&kernel, &ledgers)?;
         let modules = Modules::default();
