@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
-use nmt_trace_tests::{Books, MIB, cargo, target_dir, workspace_root};
+use nmt_trace_tests::{Books, MIB, cargo, workspace_root};
 use serde_json::Value;
 
 use crate::shell;
@@ -26,7 +26,8 @@ pub fn all(package: &Path, portable: &Path) -> Result<()> {
     let url = format!("file://{}", workspace_root().display());
     let mut install = cargo();
     install.current_dir(&home).args(["install", "--locked", "--git", &url, "nmt-trace"]);
-    shell::run(install.arg("--root").arg(home.path()).arg("--target-dir").arg(target_dir()))?;
+    // In the checkout's target directory, cargo would take the checkout's build for this one.
+    shell::run(install.arg("--root").arg(home.path()).env_remove("CARGO_TARGET_DIR"))?;
     traces("cargo install --git", &home.path().join("bin/nmt-trace"))
 }
 
