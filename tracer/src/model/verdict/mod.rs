@@ -188,12 +188,18 @@ pub fn excuse_allocator(site: &mut Site) {
 }
 
 /// After a late attach, a cache that replaces its earlier entries rises just as a leak does. The
-/// sign of it is that the allocator's unattributed bytes have fallen by about as much.
+/// sign of it is that the allocator's unattributed bytes have fallen by about as much, and the total
+/// has not risen.
 pub fn may_be_turnover(process: &Process) -> bool {
-    let mut series = process.timeline.iter().flat_map(|timeline| &timeline.series);
-    let allocator = series.find(|series| series.category == builtin::ALLOCATOR);
-    let Some([first, .., last]) = allocator.map(|series| &series.committed[..]) else {
-        return false;
-    };
-    process.late_attach && (1..first.saturating_sub(*last)).contains(&(leaked_bytes(process) / 2))
+    let (mut allocator, mut total) = (0, 0);
+    for series in process.timeline.iter().flat_map(|timeline| &timeline.series) {
+        let [first, .., last] = series.committed[..] else { continue };
+        let change = i128::from(last) - i128::from(first);
+        total += change;
+        if series.category == builtin::ALLOCATOR {
+            allocator = change;
+        }
+    }
+    let half = i128::from(leaked_bytes(process) / 2);
+    process.late_attach && half > 0 && -allocator > half && total < half
 }

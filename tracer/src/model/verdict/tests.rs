@@ -122,3 +122,29 @@ fn a_batch_released_within_the_current_tick_is_no_leak() {
     let verdict = |live| floors.now_at(live).judge(Duration::from_secs(1), 0).verdict;
     assert_eq!([verdict(21 << 20), verdict(0)], [Verdict::Leak, Verdict::Transient]);
 }
+
+#[test]
+fn turnover_is_suspected_only_while_the_total_stands_still() {
+    use crate::model::history::{Series, Timeline};
+    let suspected = |allocator: [u64; 2], cache: [u64; 2]| {
+        let mut leak = Site { verdict: Some(Verdict::Leak), ..Site::default() };
+        leak.usage.malloc.bytes = Some(100);
+        let series = [("Allocator", allocator), ("leak", [0, 100]), ("cache", cache)].map(
+            |(name, bytes)| Series {
+                category: name.into(),
+                committed: bytes.into(),
+                highest: vec![],
+            },
+        );
+        let timeline = Some(Timeline { at: vec![], series: series.into() });
+        may_be_turnover(&Process {
+            late_attach: true,
+            sites: Some(vec![leak]),
+            timeline,
+            ..Process::default()
+        })
+    };
+    assert!(suspected([150, 50], [0, 0]));
+    assert!(!suspected([150, 50], [0, 100]));
+    assert!(!suspected([150, 150], [0, 0]));
+}
