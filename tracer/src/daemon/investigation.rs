@@ -177,11 +177,8 @@ fn judge(process: &mut Process, cut_short: Option<String>) -> Finding {
     }
 }
 
-/// The innermost frame outside the C and C++ runtimes.
 fn place(site: &Site) -> String {
-    let runtime = ["libc.so", "libc-", "libstdc++", "ld-"];
-    let own = site.stack.iter().find(|frame| !runtime.iter().any(|r| frame.module.starts_with(r)));
-    match own.or(site.stack.first()) {
+    match site.own_frames().first() {
         Some(frame) => match &frame.function {
             Some(function) => format!("in {function} ({})", frame.module),
             None => format!("in {}", frame.module),

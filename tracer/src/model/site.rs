@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tracer_common::owner::FileName;
 
 use super::usage::Usage;
 
@@ -44,7 +45,16 @@ impl Site {
         }
     }
 
-    /// The innermost calls on one line, without parameter lists: `grow < insert < main`.
+    /// The stack from its innermost frame outside the C and C++ runtimes; all of it if there is none.
+    pub fn own_frames(&self) -> &[Arc<Frame>] {
+        let is_runtime = |module: &str| {
+            FileName::new(module.as_bytes()).is_runtime()
+                || ["ld-", "libc-"].iter().any(|start| module.starts_with(start))
+        };
+        &self.stack[self.stack.iter().position(|frame| !is_runtime(&frame.module)).unwrap_or(0)..]
+    }
+
+    /// The innermost own calls on one line, without parameter lists: `grow:42 < insert < main`.
     pub fn caption(&self) -> String {
         let short = |frame: &Arc<Frame>| {
             let name = frame.name();
@@ -52,7 +62,14 @@ impl Site {
                 .map_or(&*name, |(start, _)| if start.is_empty() { &name } else { start })
                 .to_owned()
         };
-        let calls: Vec<String> = self.stack.iter().map(short).chain(self.gap()).take(4).collect();
+        let frames = self.own_frames();
+        let mut calls: Vec<String> = frames.iter().map(short).chain(self.gap()).take(4).collect();
+        // One function often allocates in several places.
+        match frames.first().map(|frame| (frame.line, frame.function_offset)) {
+            Some((Some(line), _)) => calls[0] += &format!(":{line}"),
+            Some((None, Some(offset))) => calls[0] += &format!("+{offset:#x}"),
+            _ => {}
+        }
         calls.join(" < ")
     }
 
@@ -180,4 +197,32 @@ pub struct Region {
     pub category: String,
     /// An index into the process's `sites`; none for a region from before attach.
     pub site: Option<usize>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn caption(frames: &[(&str, &str, Option<u32>)]) -> String {
+        let stack = frames.iter().map(|&(module, function, line)| {
+            let (module, function) = (module.into(), Some(function.into()));
+            Arc::new(Frame {
+                module,
+                function,
+                line,
+                function_offset: Some(31),
+                ..Frame::default()
+            })
+        });
+        Site { stack: stack.collect(), complete: true, ..Site::default() }.caption()
+    }
+
+    #[test]
+    fn a_caption_begins_at_the_programs_own_call_and_says_where_that_is() {
+        let (strdup, main) = (("libc.so.6", "strdup", None), ("app", "main", Some(7)));
+        assert_eq!(caption(&[strdup, ("app", "grow(int)", Some(42)), main]), "grow:42 < main");
+        assert_eq!(caption(&[("libz.so.1", "init", None), main]), "init+0x1f < main");
+        assert_eq!(caption(&[strdup]), "strdup+0x1f");
+        assert_eq!(caption(&[]), "[no stack]");
+    }
 }

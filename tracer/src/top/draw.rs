@@ -77,7 +77,9 @@ fn totals(process: &Process) -> Vec<String> {
     let sizes = [("resident", total.resident), ("committed", Some(total.usage.committed))];
     let sizes =
         sizes.into_iter().filter_map(|(name, bytes)| Some(format!("{name} {}", human(bytes?))));
-    sizes.chain(process.threads.map(|threads| format!("threads {threads}"))).collect()
+    let classes = process.classes.map(|it| it.instance.saturating_add(it.array.unwrap_or(0)));
+    let counts = [("threads", process.threads), ("classes", classes)].into_iter();
+    sizes.chain(counts.filter_map(|(name, count)| Some(format!("{name} {}", count?)))).collect()
 }
 
 fn table<'a>(app: &App, rows: &'a [Row], area: Rect, tint: impl Fn(Color) -> Style) -> Table<'a> {
