@@ -42,7 +42,8 @@ fn deflaters_that_are_never_ended_show_on_zlib() {
 #[test]
 fn a_class_loader_leak_shows_in_the_diff_and_falls_on_unloading() {
     let steps = ["classes=1,unload", "classes=1000", "unload"];
-    let mut subject = Subject::start(&mut Jdk::system().subject(&[G1], &steps));
+    // A compiler may create an array class of its own meanwhile.
+    let mut subject = Subject::start(&mut Jdk::system().subject(&[G1, "-Xint"], &steps));
     let mut trace = Trace::watch(subject.pid(), &["--level", "maps"]);
     let before = trace.now();
     subject.step();
