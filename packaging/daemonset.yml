@@ -11,6 +11,8 @@ spec:
       labels: { app: nmt-trace }
     spec:
       hostPID: true
+      # Gives the pod its node's name and address, by which reports then name it.
+      hostNetwork: true
       nodeSelector: { kubernetes.io/os: linux, kubernetes.io/arch: amd64 }
       automountServiceAccountToken: false
       containers:

@@ -52,6 +52,29 @@ static void main_thread_exits(void) {
     for (;;) pause();
 }
 
+static void *successor(void *predecessor) {
+    CHECK(!pthread_join((pthread_t)predecessor, NULL));
+    for (;;) {
+        checkpoint("the last thread");
+        keep_blocks(1, MIB);
+    }
+    return NULL;
+}
+
+static void *oldest_worker(void *unused) {
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, successor, (void *)pthread_self()));
+    CHECK(!pthread_join(main_thread, NULL));
+    checkpoint("without the main thread");
+    return unused;
+}
+
+static void threads_end_in_turn(void) {
+    main_thread = pthread_self();
+    start(oldest_worker);
+    pthread_exit(NULL);
+}
+
 static void exec(void) {
     checkpoint("ready");
     keep_blocks(1, 10 * MIB);
@@ -106,6 +129,7 @@ int main(int argc, char **argv) {
     CHECK(argc >= 2);
     command = argv + 2;
     CASE(main_thread_exits);
+    CASE(threads_end_in_turn);
     CASE(exec);
     CASE(fork_at_once);
     CASE(fork_in_steps);

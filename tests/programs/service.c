@@ -41,6 +41,18 @@ static void hasty(void) {
     }
 }
 
+/* Grows for ten seconds, and from then on by only a page at each step. */
+static void spurt(void) {
+    for (int i = 0; i < 1000; i++) {
+        grow_pool(40 * KIB);
+        usleep(10000);
+    }
+    for (;;) {
+        checkpoint("calm");
+        grow_pool(PAGE);
+    }
+}
+
 /* Maps 32 MiB, and at its next step all the memory there is. */
 static void hog(void) {
     grow_pool(32 * MIB);
@@ -66,6 +78,7 @@ int main(int argc, char **argv) {
     CASE(steps);
     CASE(leak);
     CASE(hasty);
+    CASE(spurt);
     CASE(hog);
     CASE(huge);
     return 0;

@@ -102,12 +102,38 @@ fn answers_as_jcmd_does_and_changes_level() {
     let page = daemon.get(&format!("/v1/processes/{pid}"));
     assert!(!page.contains("regions") && !page.contains("\"start\""), "{page}");
 
+    daemon.query(&format!("{pid} baseline"));
+    daemon.query(&format!("{pid} level=summary"));
+    let across = daemon.query(&diff);
+    assert!(
+        across.contains("only mappings are compared") && !across.contains("malloc="),
+        "{across}"
+    );
+
     daemon.query(&format!("{pid} level=maps"));
     subject.step();
     let books = daemon.books(pid);
     assert_eq!(books["level"], "maps");
     assert_ne!(books["malloc_state"], "exact");
     assert_eq!(books.of("service", "mmap.committed"), 32 * MIB);
+}
+
+#[test]
+fn a_growers_mappings_have_stacks_until_it_has_long_been_calm() {
+    let cgroup = Cgroup::create();
+    let mut subject =
+        Subject::start(cgroup.enter(Program::new("service.c").command().arg("spurt")));
+    let daemon = Daemon::on(&cgroup, &["--growth-window=6s", "--min-growth=4M"]);
+    let mut with_stacks = || {
+        subject.step();
+        let books = daemon.books(subject.pid());
+        let sites = books["sites"].as_array().expect("sites").iter();
+        sites.filter_map(|site| site["mmap"]["committed"].as_u64()).sum::<u64>()
+    };
+    let grown = with_stacks();
+    assert!(grown > MIB && with_stacks() > grown);
+    eventually("the stacks to end", || (with_stacks() == with_stacks()).then_some(()));
+    assert_has(&daemon.query(&format!("{} detail", subject.pid())), "grow_pool");
 }
 
 #[test]

@@ -201,6 +201,36 @@ fn a_process_whose_main_thread_has_exited_can_be_attached() {
 }
 
 #[test]
+fn probes_move_on_when_the_worker_that_they_hang_on_ends() {
+    let mut subject = Subject::start(&mut lifecycle("threads_end_in_turn"));
+    let mut trace = Trace::watch(subject.pid(), &[]);
+    subject.step();
+    eventually("the thread's end", || (trace.now().books()["threads"] == 1).then_some(()));
+    trace.now();
+    subject.step();
+    let books = trace.stop().books();
+    assert_eq!((mebibytes(&books), &books["lost"]["probed_thread_ended"]), (1, &1.into()));
+}
+
+#[test]
+fn a_program_that_came_and_went_between_two_execs_leaves_no_mark() {
+    // Its heap lies below the next program's in about half of all runs.
+    let start = |_| Subject::start(wrapped(lifecycle("exec").arg("/usr/bin/env"), &hold(1000)));
+    let mut subjects = Vec::from_iter((0..8).map(start));
+    let pids = Vec::from_iter(subjects.iter().map(|it| it.pid().to_string())).join(",");
+    let trace = Trace::attach(subjects[0].pid(), &["--level", "maps", "--pid", &pids]);
+    trace.process.signal(libc::SIGSTOP);
+    for subject in &mut subjects {
+        (0..3).for_each(|_| _ = subject.step());
+    }
+    trace.process.signal(libc::SIGCONT);
+    for books in trace.stop().processes() {
+        assert_eq!(books["comm"], "hold");
+        assert!(books.total("mmap.peak_committed") < 16 * MIB, "{}", books["total"]);
+    }
+}
+
+#[test]
 fn an_exec_starts_the_books_afresh() {
     let mut subject = Subject::start(wrapped(&mut lifecycle("exec"), &hold(1000)));
     let mut trace = Trace::watch(subject.pid(), &[]);

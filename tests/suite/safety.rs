@@ -204,6 +204,19 @@ fn a_costly_trace_is_warned_of_with_the_cheaper_options() {
 }
 
 #[test]
+fn frozen_books_give_their_blocks_back_to_the_kernel() {
+    let mut subject = Subject::start(Program::new("stress.c").command().args(["blocks", "300000"]));
+    let mut trace = Trace::watch(subject.pid(), &["--max-overhead", "10%"]);
+    let in_kernel = |trace: &mut Trace| trace.now().json["tracer"]["kernel_bytes"].as_u64();
+    let empty = in_kernel(&mut trace).expect("Linux 6.4 or later");
+    while subject.step() == "filling" {}
+    eventually("the step down", || (trace.now().books()["malloc_state"] == "frozen").then_some(()));
+    // A block takes more than twice this.
+    let allowed = empty + 30 * trace.now().books().total("malloc.count");
+    eventually("the blocks to go", || in_kernel(&mut trace).filter(|&bytes| bytes < allowed));
+}
+
+#[test]
 fn past_max_overhead_the_probes_go_and_the_figures_freeze() {
     let mut subject = churn(1, 0);
     let mut trace = Trace::watch(subject.pid(), &["--max-overhead", "0.5%"]);

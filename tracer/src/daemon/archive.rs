@@ -28,7 +28,8 @@ impl Archive {
         for (snapshot, cause, news) in entries {
             let news = printable(&news);
             match batch.save(&snapshot, &cause) {
-                Ok(path) => log::info!("{news}; saved {}", path.display()),
+                Ok(Some(path)) => log::info!("{news}; saved {}", path.display()),
+                Ok(None) => log::info!("{news}; not saved, to keep more important snapshots"),
                 Err(error) => {
                     self.watch.state().events.save_failures += 1;
                     log::warn!("{news}; cannot save its snapshot: {error:#}");

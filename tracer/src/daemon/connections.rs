@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tokio::sync::{Mutex, oneshot};
+use axum::body::Bytes;
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::task::JoinHandle;
 
 const MAX_CONNECTIONS: usize = 128;
@@ -39,6 +40,36 @@ where
     }
 }
 
+/// Bounds the bytes of the answers that clients have yet to read.
+#[derive(Clone)]
+pub struct Outbox(Arc<Semaphore>);
+
+impl Default for Outbox {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(Self::BYTES)))
+    }
+}
+
+impl Outbox {
+    const BYTES: usize = 32 << 20;
+
+    /// None while there is no room. An answer larger than the box gets it when it is empty.
+    pub fn admit(&self, body: Vec<u8>) -> Option<Bytes> {
+        struct Held {
+            body: Vec<u8>,
+            _room: OwnedSemaphorePermit,
+        }
+        impl AsRef<[u8]> for Held {
+            fn as_ref(&self) -> &[u8] {
+                &self.body
+            }
+        }
+        let room =
+            self.0.clone().try_acquire_many_owned(body.len().min(Self::BYTES) as u32).ok()?;
+        Some(Bytes::from_owner(Held { body, _room: room }))
+    }
+}
+
 /// Runs blocking jobs one at a time and rests between them, so that a flood of requests leaves
 /// the tracer's state free for its events.
 #[derive(Clone, Default)]
@@ -61,5 +92,19 @@ impl Turns {
             drop(turn);
         });
         result.await?
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unread_answer_keeps_its_room() {
+        let outbox = Outbox::default();
+        let unread = outbox.admit(vec![0; Outbox::BYTES + 1]).unwrap();
+        assert_eq!(outbox.admit(vec![0]), None);
+        drop(unread);
+        assert!(outbox.admit(vec![0]).is_some());
     }
 }

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use axum::Router;
-use axum::body::Bytes;
 use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -16,7 +15,7 @@ use hyper_util::service::TowerToHyperService;
 use serde::Deserialize;
 use tokio::net::TcpListener;
 
-use super::connections::{self, REQUEST_TIMEOUT, Turns};
+use super::connections::{self, Outbox, REQUEST_TIMEOUT, Turns};
 use super::metrics;
 use super::series::Limits;
 use super::watch::{NotWatched, Watch};
@@ -35,6 +34,9 @@ struct Server {
     /// Apart, so that a slow profile delays no scrape.
     overview_turns: Turns,
     detail_turns: Turns,
+    /// Apart too, so that slow readers of other pages cannot refuse a scrape.
+    metrics_outbox: Outbox,
+    outbox: Outbox,
     overview: std::sync::Mutex<Option<(Instant, Arc<Snapshot>)>>,
 }
 
@@ -44,6 +46,8 @@ pub async fn serve(listener: TcpListener, watch: Arc<Watch>, limits: Limits) {
         limits,
         overview_turns: Turns::default(),
         detail_turns: Turns::default(),
+        metrics_outbox: Outbox::default(),
+        outbox: Outbox::default(),
         overview: Default::default(),
     };
     let router = Router::new()
@@ -96,21 +100,27 @@ async fn health(State(server): Shared) -> (StatusCode, &'static str) {
 }
 
 async fn scrape(State(server): Shared) -> Response {
-    respond(server.overview_turns.clone(), metrics::CONTENT_TYPE, move || {
-        Ok(metrics::render(server.overview()?, server.watch.events(), server.limits)?.into_bytes())
-    })
+    respond(
+        server.overview_turns.clone(),
+        server.metrics_outbox.clone(),
+        metrics::CONTENT_TYPE,
+        move || {
+            Ok(metrics::render(server.overview()?, server.watch.events(), server.limits)?
+                .into_bytes())
+        },
+    )
     .await
 }
 
 async fn processes(State(server): Shared) -> Response {
-    respond(server.overview_turns.clone(), JSON, move || {
+    respond(server.overview_turns.clone(), server.outbox.clone(), JSON, move || {
         Ok(serde_json::to_vec(&*server.overview()?)?)
     })
     .await
 }
 
 async fn process(State(server): Shared, Path(pid): Path<u32>) -> Response {
-    respond(server.detail_turns.clone(), JSON, move || {
+    respond(server.detail_turns.clone(), server.outbox.clone(), JSON, move || {
         Ok(serde_json::to_vec(&server.with_sites(Some(pid))?)?)
     })
     .await
@@ -122,20 +132,28 @@ struct ProfileQuery {
 }
 
 async fn profile(State(server): Shared, Query(query): Query<ProfileQuery>) -> Response {
-    respond(server.detail_turns.clone(), "application/octet-stream", move || {
-        let options = render::Options { format: Format::Pprof, ..render::Options::default() };
-        render::snapshot(&server.with_sites(query.pid)?, &options)
-    })
+    respond(
+        server.detail_turns.clone(),
+        server.outbox.clone(),
+        "application/octet-stream",
+        move || {
+            let options = render::Options { format: Format::Pprof, ..render::Options::default() };
+            render::snapshot(&server.with_sites(query.pid)?, &options)
+        },
+    )
     .await
 }
 
 async fn respond(
     turns: Turns,
+    outbox: Outbox,
     content_type: &'static str,
     body: impl FnOnce() -> Result<Vec<u8>> + Send + 'static,
 ) -> Response {
-    match turns.run(body).await {
-        Ok(body) => ([(header::CONTENT_TYPE, content_type)], Bytes::from(body)).into_response(),
+    match turns.run(body).await.map(|body| outbox.admit(body)) {
+        Ok(Some(body)) => ([(header::CONTENT_TYPE, content_type)], body).into_response(),
+        Ok(None) => (StatusCode::SERVICE_UNAVAILABLE, "too many answers are waiting to be read\n")
+            .into_response(),
         Err(error) if error.is::<NotWatched>() => {
             (StatusCode::NOT_FOUND, format!("{error}\n")).into_response()
         }

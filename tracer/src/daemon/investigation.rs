@@ -54,8 +54,8 @@ impl Investigation {
 
     /// True once it is over.
     pub fn advance(&mut self, watch: &Watch, archive: &Archive) -> bool {
-        let level = watch.tracer.plan(self.pid).map(|plan| plan.level);
-        let cut_short = match (watch.with(self.pid, |watched| watched.chosen_level), level) {
+        let plan = watch.tracer.plan(self.pid);
+        let cut_short = match (watch.with(self.pid, |watched| watched.chosen_level), plan) {
             (Err(_), _) | (_, None) => Some("the process ended".to_owned()),
             (Ok(Some(_)), _) => {
                 log::info!(
@@ -64,10 +64,10 @@ impl Investigation {
                 );
                 return true;
             }
-            (_, Some(Level::Maps)) => Some(format!(
-                "the process allocates too fast for the budget of {}% of a core",
-                self.budget.max_overhead.map_or(0.0, |share| (share * 1e4).round() / 1e2)
-            )),
+            (_, Some(plan)) if plan.level == Level::Maps => {
+                self.take_checkpoint(watch);
+                Some(why_at_maps(self.checkpoint.as_ref().map(|it| &it.processes[0]), plan))
+            }
             _ if self.began.elapsed() >= self.budget.duration => None,
             _ => {
                 if self.checkpoint_at.elapsed() >= CHECKPOINT {
@@ -177,6 +177,17 @@ fn judge(process: &mut Process, cut_short: Option<String>) -> Finding {
     }
 }
 
+fn why_at_maps(process: Option<&Process>, plan: Plan) -> String {
+    let failed = process.is_some_and(|it| it.lost.contains_key("tracer_error"));
+    match plan.max_overhead.filter(|_| !failed) {
+        Some(share) => format!(
+            "the process allocates too fast for the budget of {}% of a core",
+            (share * 1e4).round() / 1e2
+        ),
+        None => "tracing malloc failed, as the snapshot's notes explain".into(),
+    }
+}
+
 fn place(site: &Site) -> String {
     match site.own_frames().first() {
         Some(frame) => match &frame.function {
@@ -244,5 +255,13 @@ mod tests {
         }
         let steady = vec![site(SiteKind::Malloc, "app", "cache", Verdict::Steady, 0)];
         assert_eq!(judge(&mut process(MallocState::Estimated, steady), None), Finding::NoLeak);
+    }
+
+    #[test]
+    fn a_failure_is_not_blamed_on_the_budget() {
+        let plan = Plan { max_overhead: Some(0.05), ..Plan::default() };
+        let failed = Process { lost: [("tracer_error".into(), 1)].into(), ..Process::default() };
+        assert!(why_at_maps(Some(&Process::default()), plan).contains("budget of 5% of a core"));
+        assert!(why_at_maps(Some(&failed), plan).contains("failed"));
     }
 }

@@ -56,7 +56,9 @@ impl Patrol {
             refused_names: HashSet::new(),
         };
         others.into_iter().for_each(|pid| patrol.admit(pid));
-        patrol.keep_fresh();
+        // A process that was first read after a scrape would seem to have grown.
+        patrol.watch.read_totals(&patrol.watch.pids());
+        patrol.watch.read_resident(0, Duration::MAX);
         Ok(patrol)
     }
 

@@ -8,6 +8,9 @@ use std::time::{Duration, Instant};
 /// Pages can move between categories while the totals stand still.
 const MAX_AGE: Duration = Duration::from_secs(600);
 
+/// A walk holds up the process's own mapping calls, so it gets about a hundredth of the time.
+const REST_FOR_A_GIGABYTE: Duration = Duration::from_millis(600);
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     pub anonymous: u64,
@@ -46,6 +49,11 @@ impl Freshness {
         self.last_read = Some((Instant::now(), self.now));
     }
 
+    /// The age below which its figures are not read again, whoever asks. None is due under 1 GB.
+    pub fn rest(&self) -> Duration {
+        REST_FOR_A_GIGABYTE * ((self.now.anonymous + self.now.shared) >> 30) as u32
+    }
+
     /// How badly the figures need reading; none if they do not. Waiting counts too, so that
     /// every process has its turn.
     pub fn urgency(&self, tolerance: u64) -> Option<u64> {
@@ -53,13 +61,22 @@ impl Freshness {
         let drift =
             self.now.anonymous.abs_diff(then.anonymous) + self.now.shared.abs_diff(then.shared);
         let age = at.elapsed();
-        (drift > tolerance || age > MAX_AGE).then(|| (drift + 1).saturating_mul(age.as_secs() + 1))
+        let due = age >= self.rest() && (drift > tolerance || age > MAX_AGE);
+        due.then(|| (drift + 1).saturating_mul(age.as_secs() + 1))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_large_process_rests_between_readings() {
+        let mut freshness = Freshness::default();
+        freshness.mark_read();
+        freshness.now.anonymous = 200 << 30;
+        assert_eq!((freshness.rest().as_secs(), freshness.urgency(0)), (120, None));
+    }
 
     #[test]
     fn the_unread_come_first_then_the_most_changed() {

@@ -10,6 +10,8 @@ use super::watch::Watch;
 
 /// So many processes have stacks on their new mappings at once; it bounds the unwind tables.
 const MAX_GROWERS: usize = 16;
+/// Windows without growth after which a process's new mappings no longer get stacks.
+const CALM_WINDOWS: u32 = 6;
 /// The least time between two investigations of one process.
 const COOLDOWN: Duration = Duration::from_secs(3600);
 /// How often to see whether a reading is due or an investigation is over.
@@ -53,6 +55,11 @@ impl Sentry {
         }
         self.next_reading = (self.next_reading + self.policy.window / READINGS as u32).max(now);
         let growers = self.take_readings();
+        for (grew_at, pid) in self.holders() {
+            if grew_at.elapsed() > self.policy.window * CALM_WINDOWS {
+                self.switch(pid, false);
+            }
+        }
         for &(pid, _) in &growers {
             self.record_mapping_stacks(pid);
         }
@@ -85,11 +92,15 @@ impl Sentry {
         growers
     }
 
+    /// The processes whose new mappings get stacks, each with when it last grew.
+    fn holders(&self) -> Vec<(Instant, u32)> {
+        let state = self.watch.state();
+        state.processes.iter().filter_map(|(&pid, watched)| Some((watched.grew_at?, pid))).collect()
+    }
+
     /// When all places are taken, one goes only if its holder has stopped growing for a window.
     fn record_mapping_stacks(&self, pid: u32) {
-        let holders: Vec<(Instant, u32)> = (self.watch.state().processes.iter())
-            .filter_map(|(&pid, watched)| Some((watched.grew_at?, pid)))
-            .collect();
+        let holders = self.holders();
         if holders.iter().any(|&(_, holder)| holder == pid) {
             return;
         }

@@ -101,7 +101,8 @@ impl Store {
 
 impl Batch<'_> {
     /// Saves the snapshot of one process. Older files go only once the new one is safely written.
-    pub fn save(&mut self, snapshot: &Snapshot, cause: &str) -> Result<PathBuf> {
+    /// None if it is of a routine stop, and more important ones leave no room.
+    pub fn save(&mut self, snapshot: &Snapshot, cause: &str) -> Result<Option<PathBuf>> {
         let Store { dir, max_bytes } = self.store;
         let json = serde_json::to_vec(snapshot)?;
         let file = SavedFile::new(file_name(snapshot, cause)?, json.len() as u64)
@@ -110,8 +111,11 @@ impl Batch<'_> {
         let mut bytes = file.bytes + self.files.iter().map(|file| file.bytes).sum::<u64>();
         let mut evicted = 0;
         while bytes > *max_bytes || self.files.len() - evicted >= MAX_FILES {
-            let oldest = self.files.get(evicted).filter(|old| file.important || !old.important);
-            bytes -= oldest.context("there is no room within --state-size")?.bytes;
+            let oldest = self.files.get(evicted).context("there is no room within --state-size")?;
+            if oldest.important && !file.important {
+                return Ok(None);
+            }
+            bytes -= oldest.bytes;
             evicted += 1;
         }
 
@@ -131,7 +135,7 @@ impl Batch<'_> {
             }
         }
         self.files.insert(self.files.partition_point(|other| *other < file), file);
-        Ok(path)
+        Ok(Some(path))
     }
 }
 
@@ -167,7 +171,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join(format!("{PARTIAL_PREFIX}left")), "{").unwrap();
         let store = Store::open(dir.path(), 1 << 20).unwrap();
-        let path = store.batch().save(&snapshot(1), "oom").unwrap();
+        let path = store.batch().save(&snapshot(1), "oom").unwrap().unwrap();
         assert_eq!(names(dir.path()), ["19700101T000001.000Z_oom_7_---a--.json"]);
         assert_eq!(fs::metadata(dir.path()).unwrap().mode() & 0o777, 0o700);
         assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, 0o600);
@@ -185,7 +189,7 @@ mod tests {
             store.batch().save(&snapshot(second), cause).unwrap();
         }
         assert!(names(dir.path())[0].contains("01.000Z_oom"));
-        assert!(store.batch().save(&snapshot(5), "SIGTERM").is_err());
+        assert_eq!(store.batch().save(&snapshot(5), "SIGTERM").unwrap(), None);
         store.batch().save(&snapshot(6), "oom").unwrap();
         let expected = [
             "19700101T000004.000Z_SIGSEGV_7_---a--.json",

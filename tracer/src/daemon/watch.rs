@@ -120,8 +120,9 @@ impl Watch {
     pub fn snapshot(&self, pid: Option<u32>, sites: bool) -> Result<Snapshot> {
         let mut snapshot = match pid {
             Some(pid) => {
-                self.with(pid, |_| ())?;
-                let depth = Depth { sites, ..Depth::FULL };
+                self.read_totals(&[pid]);
+                let resident_max_age = self.with(pid, |watched| watched.freshness.rest())?;
+                let depth = Depth { resident_max_age, sites, ..Depth::FULL };
                 // It may be reaped at any moment.
                 self.tracer.snapshot(Some(&[pid]), depth).map_err(|error| {
                     match self.tracer.plan(pid) {

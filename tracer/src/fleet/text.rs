@@ -97,7 +97,8 @@ fn service(out: &mut String, service: &Service, scale: Scale) -> fmt::Result {
     writeln!(out, ")")?;
     extras(out, &service.total, scale, "Total:".len() + 1)?;
     if service.lost_events > 0 {
-        writeln!(out, "       (incomplete: {} events were lost)", service.lost_events)?;
+        // No count: a run that the kernel skipped is charged to every process of its host.
+        writeln!(out, "       (incomplete: events were lost)")?;
     }
     let mut categories: Vec<_> = service.categories.iter().collect();
     categories.sort_by_key(|(_, figures)| Reverse(figures.size()));

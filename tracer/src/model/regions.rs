@@ -160,11 +160,15 @@ impl Regions {
         self.unsettled.clear();
     }
 
+    pub fn forget_empty_sources(&mut self) {
+        self.sources.retain(|_, tally| tally.reserved != 0);
+    }
+
     /// Forgets peaks, and owners that hold nothing: for books that begin now.
     pub fn restart_peaks(&mut self) {
         self.unsettled.clear();
         self.owners.retain(|_, tally| tally.reserved != 0);
-        self.sources.retain(|_, tally| tally.reserved != 0);
+        self.forget_empty_sources();
         let parts = self.owners.values_mut().chain(self.sources.values_mut());
         for tally in parts.chain([&mut self.total]) {
             (tally.peak_committed, tally.floor) = (tally.committed, tally.committed);

@@ -47,6 +47,9 @@ pub struct Process {
     pub threads: Option<u64>,
     pub started_at: Timestamp,
     pub attached_at: Timestamp,
+    /// When the level or the sampling last changed, which starts the malloc figures afresh.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub level_changed_at: Option<Timestamp>,
     /// When the resident figures were read.
     pub resident_at: Option<Timestamp>,
     pub malloc_state: MallocState,

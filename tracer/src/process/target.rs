@@ -119,8 +119,9 @@ impl Target {
         unsafe { libc::syscall(libc::SYS_kcmp, self.pid, other, KCMP_VM, 0, 0) <= 0 }
     }
 
+    /// Each thread has filters of its own.
     pub fn is_under_seccomp(self) -> bool {
-        status_number(self.pid, "Seccomp:").is_some_and(|mode| mode != 0)
+        self.threads().any(|thread| status_number(thread, "Seccomp:").is_some_and(|mode| mode != 0))
     }
 
     /// The pid by which the process knows itself.
@@ -167,5 +168,31 @@ impl View {
     /// Keeps the process's root directory reachable after its end.
     pub fn root(self) -> io::Result<File> {
         File::options().read(true).custom_flags(libc::O_PATH).open(self.path("root"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_filter_on_one_worker_thread_counts() {
+        let worker = std::thread::spawn(|| {
+            let code = (libc::BPF_RET | libc::BPF_K) as u16;
+            let mut allow = libc::sock_filter { code, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW };
+            let program = libc::sock_fprog { len: 1, filter: &raw mut allow };
+            // SAFETY: the filter outlives the call, allows everything, and ends with this thread.
+            let failed = unsafe {
+                libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+                    | libc::prctl(
+                        libc::PR_SET_SECCOMP,
+                        libc::SECCOMP_MODE_FILTER,
+                        &raw const program,
+                    )
+            };
+            assert_eq!(failed, 0);
+            Target { pid: std::process::id(), start_ticks: 0 }.is_under_seccomp()
+        });
+        assert!(worker.join().unwrap());
     }
 }

@@ -56,6 +56,12 @@ pub fn caveats(process: &Process, now: Timestamp) -> Vec<String> {
             "Attached {late} after the process started: earlier blocks have no owner, and count under Allocator or Unknown."
         ));
     }
+    if let Some(at) =
+        process.level_changed_at.filter(|_| process.malloc_state != MallocState::Untraced)
+    {
+        let ago = span(elapsed(at, now));
+        caveats.push(format!("Malloc is counted from the last change of level, {ago} ago."));
+    }
     match (process.malloc_state, process.sample_bytes) {
         (MallocState::Frozen, _) => {
             caveats.push(

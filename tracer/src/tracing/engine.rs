@@ -158,7 +158,12 @@ impl Engine {
     /// Reads the process's vitals, and its resident figures if they are older than `max_age`.
     pub fn refresh(&mut self, pid: u32, max_age: Duration) {
         const TRIES: usize = 3;
-        self.with(pid, |traced, workshop| traced.read_jvm(workshop, max_age));
+        self.with(pid, |traced, workshop| {
+            if traced.probes.hang_on_a_worker() {
+                traced.follow_threads(workshop)?;
+            }
+            traced.read_jvm(workshop, max_age)
+        });
         let Some(traced) = self.live.get_mut(&pid) else { return };
         match traced.target.vitals() {
             Some(vitals) => traced.vitals = vitals,
@@ -298,7 +303,7 @@ impl Engine {
         if missed != 0 {
             self.live
                 .values_mut()
-                .for_each(|it| it.program.lose("probe_runs_skipped_on_host", missed));
+                .for_each(|it| it.lose_events("probe_runs_skipped_on_host", missed));
         }
         missed != 0
     }

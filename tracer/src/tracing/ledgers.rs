@@ -1,6 +1,6 @@
 //! The numbers that keep each process's entries apart in the shared maps, and clearing out after them.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -16,6 +16,8 @@ pub struct Ledgers {
     free: Mutex<VecDeque<u16>>,
     /// Each with whether it counted blocks.
     closed: Mutex<HashMap<u16, bool>>,
+    /// Still open, but done with their blocks.
+    frozen: Mutex<HashSet<u16>>,
 }
 
 /// Its entries are removed from the kernel soon after it is dropped.
@@ -27,8 +29,8 @@ pub struct Ledger {
 
 impl Ledgers {
     pub fn start(kernel: &Arc<Kernel>) -> Result<Arc<Self>> {
-        let ledgers =
-            Arc::new(Self { free: Mutex::new((1..=u16::MAX).collect()), closed: Mutex::default() });
+        let free = Mutex::new((1..=u16::MAX).collect());
+        let ledgers = Arc::new(Self { free, closed: Mutex::default(), frozen: Mutex::default() });
         let (own, kernel) = (ledgers.clone(), Arc::downgrade(kernel));
         std::thread::Builder::new()
             .name("nmt-sweep".into())
@@ -46,10 +48,11 @@ impl Ledgers {
     fn keep_clear(&self, kernel: &Weak<Kernel>) {
         loop {
             let closed = std::mem::take(&mut *self.closed.lock().unwrap());
+            let frozen = std::mem::take(&mut *self.frozen.lock().unwrap());
             // Also lets the probes that were running for these ledgers finish.
             std::thread::sleep(SWEEP_EVERY);
             let Some(kernel) = kernel.upgrade() else { return };
-            match sweep(&kernel, &closed) {
+            match sweep(&kernel, &closed, &frozen) {
                 Ok(()) => self.free.lock().unwrap().extend(closed.keys()),
                 Err(error) => log::warn!("{error:#}"),
             }
@@ -57,15 +60,18 @@ impl Ledgers {
     }
 }
 
-fn sweep(kernel: &Kernel, closed: &HashMap<u16, bool>) -> Result<()> {
+fn sweep(kernel: &Kernel, closed: &HashMap<u16, bool>, frozen: &HashSet<u16>) -> Result<()> {
     let stale = |key| closed.contains_key(&(ledger_of(key) as u16));
     if !closed.is_empty() {
         kernel.threads.remove_if(stale)?;
         kernel.sites.remove_if(stale)?;
         kernel.java_classes.remove_if(stale)?;
     }
-    if closed.values().any(|&counted_blocks| counted_blocks) {
-        kernel.blocks.remove_if(stale)?;
+    let counted_blocks = closed.values().any(|&counted_blocks| counted_blocks);
+    if counted_blocks || !frozen.is_empty() {
+        kernel.blocks.remove_if(|key| stale(key) || frozen.contains(&(ledger_of(key) as u16)))?;
+    }
+    if counted_blocks {
         kernel.accounts.remove_if(stale)?;
         kernel.cohorts.remove_if(stale)?;
         kernel.pools.remove_if(stale)?;
@@ -77,6 +83,11 @@ fn sweep(kernel: &Kernel, closed: &HashMap<u16, bool>) -> Result<()> {
 impl Ledger {
     pub fn number(&self) -> u64 {
         self.number.into()
+    }
+
+    /// Gives its room in the block table to other processes. Its counters stay.
+    pub fn discard_blocks(&self) {
+        self.ledgers.frozen.lock().unwrap().insert(self.number);
     }
 }
 

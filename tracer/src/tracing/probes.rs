@@ -36,9 +36,7 @@ impl Probes {
             return Ok(false);
         }
         // Old and new probes together would see each call twice.
-        if let Some(closing) = self.closing.take() {
-            closing.join().expect("dropping links does not panic");
-        }
+        self.wait_for_removal();
         let scope = *self.scope.get_or_insert(scope);
         let mut links = kernel.uprobes.attach("on_jvm_call", module.elf.file(), &in_jvm, scope)?;
         for (program, hook) in PROGRAMS {
@@ -60,6 +58,17 @@ impl Probes {
             let placed = std::mem::take(&mut self.placed);
             self.closing = Some(std::thread::spawn(move || drop(placed)));
         }
+    }
+
+    pub fn wait_for_removal(&mut self) {
+        if let Some(closing) = self.closing.take() {
+            closing.join().expect("dropping links does not panic");
+        }
+    }
+
+    /// Whether they hang on a thread other than the main one, whose end makes no event.
+    pub fn hang_on_a_worker(&self) -> bool {
+        self.scope.is_some_and(|it| it.thread != it.pid)
     }
 
     /// Frees forked children of the breakpoints they inherited.

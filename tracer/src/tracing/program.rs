@@ -30,6 +30,8 @@ pub enum Origin {
 pub struct Program {
     pub origin: Origin,
     pub attached_at: Timestamp,
+    /// When the malloc books last began afresh.
+    pub level_changed_at: Option<Timestamp>,
     /// The book's count of execs.
     pub execs: u64,
     pub memory: Memory,
@@ -65,6 +67,7 @@ impl Program {
         Self {
             origin,
             attached_at: Timestamp::now(),
+            level_changed_at: None,
             execs: book.execs,
             memory: Memory::default(),
             code: CodeMap::default(),
@@ -100,6 +103,15 @@ impl Program {
         let sites = self.memory.space.regions.sources().keys();
         self.stacks =
             sites.filter_map(|(_, site)| Some((*site, parent.stacks.get(site)?.clone()))).collect();
+    }
+
+    /// Keeps only the sites that still have something mapped.
+    pub fn forget_idle_sites(&mut self) {
+        let regions = &mut self.memory.space.regions;
+        regions.forget_empty_sources();
+        let mapped = BTreeSet::from_iter(regions.sources().keys().map(|(_, site)| site));
+        self.stacks.retain(|site, _| mapped.contains(site));
+        self.mapping_floors.floors.retain(|source, _| regions.sources().contains_key(source));
     }
 
     pub fn name(&self, owner: Owner) -> String {

@@ -43,6 +43,7 @@ impl Draft {
             threads: Some(traced.vitals.threads),
             started_at: traced.started_at,
             attached_at: program.attached_at,
+            level_changed_at: program.level_changed_at,
             resident_at: program.memory.resident.as_ref().map(|it| it.at),
             malloc_state: malloc_state(traced),
             lost: losses(traced, &book),

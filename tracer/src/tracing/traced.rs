@@ -107,7 +107,7 @@ impl Traced {
         // Probes hang on a thread, and only the one that made the exec is left.
         if std::mem::replace(&mut self.seen.late_thread_exits, book.late_thread_exits)
             != book.late_thread_exits
-            || self.probes.scope.is_some_and(|it| it.thread != it.pid)
+            || self.probes.hang_on_a_worker()
         {
             self.probes.remove();
         }
@@ -127,13 +127,16 @@ impl Traced {
             self.book.control(|it| it.flags &= !flag::HEAP);
             if self.program.heap.is_some() {
                 std::thread::sleep(PROBE_GRACE);
-                self.change_ledger(workshop)?;
+                self.renew_ledger(workshop)?;
             }
             self.program.close_heap(&self.book.read());
             self.program.origin = Origin::Attach;
+            self.program.level_changed_at = Some(Timestamp::now());
             if plan.level == Level::Maps {
                 self.probes.remove();
             }
+        } else if old.mapping_stacks && !plan.mapping_stacks && self.program.heap.is_none() {
+            self.renew_ledger(workshop)?;
         }
         self.program.code.changed = true;
         self.start_heap(workshop).inspect_err(|_| {
@@ -148,9 +151,14 @@ impl Traced {
         log::warn!("process {}: {}", self.target.pid, crate::model::printable(&why));
         self.book.control(|it| it.flags &= !flag::HEAP);
         self.probes.remove();
+        // The reason may be that a probe would harm it.
+        if self.held {
+            self.probes.wait_for_removal();
+        }
         self.plan.level = Level::Maps;
         if let Some(heap) = &mut self.program.heap {
             heap.frozen_at.get_or_insert(workshop.kernel.tick());
+            self.ledger.discard_blocks();
         }
         self.program.step_down = Some(why);
     }
@@ -245,6 +253,17 @@ impl Traced {
             (it.sample_bytes, it.execs) = (self.plan.sample_bytes.unwrap_or(0), self.program.execs);
             it.flags = flags.into_iter().filter(|&(_, on)| on).map(|(flag, _)| flag).sum();
         });
+        Ok(())
+    }
+
+    /// Frees what the kernel keeps for a program that runs on, and the stacks that nothing needs now.
+    fn renew_ledger(&mut self, workshop: &Workshop) -> Result<()> {
+        self.change_ledger(workshop)?;
+        // The record of a call in progress was in the old ledger.
+        if self.seen.is_in_a_call(&self.book.read()) {
+            self.lose_events("mapping_at_level_change", 1);
+        }
+        self.program.forget_idle_sites();
         Ok(())
     }
 

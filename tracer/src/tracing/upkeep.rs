@@ -26,11 +26,22 @@ pub struct Seen {
     pub holds: Vec<i32>,
     /// Children that are not traced, and may have inherited breakpoints.
     pub children: Vec<u32>,
+    /// The count of execs that the events have reached.
+    execs: u64,
     calls_started: u64,
     /// Calls whose end will never be counted.
     calls_unfinished: u64,
+    /// Mapping events that may be missing, but not for a full buffer.
+    events_doubted: u64,
+    /// Those and the events lost, when the regions were last known to be right.
     events_lost: u64,
     warned_of_cost: bool,
+}
+
+impl Seen {
+    pub fn is_in_a_call(&self, book: &Book) -> bool {
+        book.calls_started.wrapping_sub(book.calls_finished) != self.calls_unfinished
+    }
 }
 
 impl Traced {
@@ -42,6 +53,11 @@ impl Traced {
         tail: &[u64],
     ) -> Result<()> {
         let program = &mut self.program;
+        if kind == Kind::Exec {
+            self.seen.execs = event.argument;
+        } else if event.at >= program.memory.space.read_at {
+            self.seen.execs = self.seen.execs.max(program.execs);
+        }
         match kind {
             Kind::Claim => program.memory.claim(event.address),
             Kind::Stack => {
@@ -51,6 +67,8 @@ impl Traced {
             Kind::Code => return self.on_code(workshop, event, tail),
             Kind::Exec if event.argument > program.execs => return self.after_exec(workshop),
             Kind::Exit => return self.follow_threads(workshop),
+            // Of a program that came and went before the tracer could look.
+            _ if self.seen.execs < program.execs => {}
             _ => {
                 if kind == Kind::Map && event.flags & libc::MAP_ANONYMOUS as u64 != 0 {
                     program
@@ -64,6 +82,12 @@ impl Traced {
             }
         }
         Ok(())
+    }
+
+    /// Counts a loss that may have been of mapping events, so that /proc makes up for it.
+    pub fn lose_events(&mut self, reason: &'static str, count: u64) {
+        self.program.lose(reason, count);
+        self.seen.events_doubted += count;
     }
 
     fn on_code(&mut self, workshop: &mut Workshop, event: &Event, name: &[u64]) -> Result<()> {
@@ -98,7 +122,7 @@ impl Traced {
     }
 
     /// Moves the probes to another thread if the one that they hang on has ended.
-    fn follow_threads(&mut self, workshop: &Workshop) -> Result<()> {
+    pub fn follow_threads(&mut self, workshop: &Workshop) -> Result<()> {
         let Some(scope) = self.probes.scope else { return Ok(()) };
         let book = self.book.read();
         // An exec has other threads end too, and sees to the probes itself.
@@ -124,7 +148,7 @@ impl Traced {
         if book.code_generation > self.program.code.generation {
             self.follow_code(workshop, false)?;
         }
-        if book.late_thread_exits != 0 {
+        if book.late_thread_exits != 0 || self.probes.hang_on_a_worker() {
             self.follow_threads(workshop)?;
         }
         if std::mem::take(&mut self.seen.children)
@@ -174,9 +198,9 @@ impl Traced {
         let unfinished = before.calls_started.wrapping_sub(before.calls_finished);
         let stalled =
             std::mem::replace(&mut seen.calls_started, after.calls_started) == after.calls_started;
-        let quiet = after.calls_started == before.calls_started
-            && (unfinished == seen.calls_unfinished || stalled);
-        let lost = before.lost[Loss::Events as usize];
+        let quiet =
+            after.calls_started == before.calls_started && (!seen.is_in_a_call(before) || stalled);
+        let lost = before.lost[Loss::Events as usize] + seen.events_doubted;
         let Program { memory, code, .. } = &mut self.program;
         if quiet {
             (seen.calls_unfinished, seen.events_lost) = (unfinished, lost);

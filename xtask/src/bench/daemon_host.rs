@@ -50,12 +50,12 @@ pub fn thousand() -> Result<()> {
     let mut scrapes = Vec::new();
     let mut series = 0;
     for _ in 0..SCRAPES {
-        // So that the 8 GiB are read again each time.
+        // The daemon reads the 8 GiB again only if they have changed, and have had their rest.
+        sleep(Duration::from_secs(5));
         huge.step();
         let started = Instant::now();
         series = daemon.get("/metrics").lines().filter(|line| !line.starts_with('#')).count();
         scrapes.push(started.elapsed().as_secs_f64());
-        sleep(Duration::from_secs(1));
     }
     let (before, started) = (cpu_time(daemon.pid()), Instant::now());
     sleep(QUIET);

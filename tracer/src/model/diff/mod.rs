@@ -76,7 +76,9 @@ impl<'a> ProcessDiff<'a> {
 
     fn new(process: &'a Process, sides: Pair<Option<&'a Process>>) -> Self {
         let both = sides.map(|side| side.unwrap_or(process));
-        let with_malloc = traces_malloc(both.before) && traces_malloc(both.after);
+        let with_malloc = traces_malloc(both.before)
+            && traces_malloc(both.after)
+            && !restarted_malloc(both.before, both.after);
         let comparable = |usage: Option<&Usage>| match usage {
             Some(usage) if with_malloc => usage.clone(),
             Some(usage) => mappings_only(usage),
@@ -127,6 +129,12 @@ fn traces_malloc(process: &Process) -> bool {
     process.malloc_state != MallocState::Untraced
 }
 
+/// The two come from one attach, but count malloc from different moments.
+fn restarted_malloc(old: &Process, new: &Process) -> bool {
+    (old.pid, old.attached_at) == (new.pid, new.attached_at)
+        && old.level_changed_at != new.level_changed_at
+}
+
 fn nothing() -> Usage {
     let mut usage = Usage::default();
     usage.mmap.resident = Some(0);
@@ -164,6 +172,8 @@ fn notices(sides: Pair<Option<&Process>>) -> Vec<String> {
             "Only one snapshot traced malloc (level {}, then {}), so only mappings are compared.",
             old.level, new.level
         ));
+    } else if traces_malloc(new) && restarted_malloc(old, new) {
+        notices.push("A change of level between the snapshots started the malloc figures afresh, so only mappings are compared.".into());
     } else if old.sample_bytes != new.sample_bytes {
         notices.push("The snapshots were sampled differently: malloc deltas are estimates.".into());
     }
