@@ -1,6 +1,6 @@
 //! Every capacity of the kernel side. Running into one is counted as a loss.
 
-/// Live blocks, unless `--max-blocks` says otherwise. Each costs 16 bytes up front and 96 in use.
+/// Live blocks, unless `--max-blocks` says otherwise. Each costs 16 bytes up front and up to 96 in use.
 pub const DEFAULT_BLOCKS: u32 = 1 << 22;
 /// Call sites, unless `--max-sites` says otherwise.
 pub const DEFAULT_SITES: u32 = 1 << 17;

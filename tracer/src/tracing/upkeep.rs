@@ -178,7 +178,7 @@ impl Traced {
             );
         } else if share > DEAR && !std::mem::replace(&mut self.seen.warned_of_cost, true) {
             log::warn!(
-                "process {}: the probes cost over {:.0}% of a core; --level maps costs next to nothing, and --max-overhead 5% steps down to it when needed",
+                "process {}: the probes cost over {:.0}% of a core; --level maps places none, and --max-overhead 5% steps down to it when needed",
                 self.target.pid,
                 DEAR * 100.0
             );
