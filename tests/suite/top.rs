@@ -63,7 +63,9 @@ impl Terminal {
 
     fn has_colour(&self) -> bool {
         let screen = self.command("capture-pane -p -e");
-        screen.contains("[38;") || (31..38).any(|code| screen.contains(&format!("{code}m")))
+        let escapes = screen.split("\x1b[").skip(1).filter_map(|rest| rest.split('m').next());
+        let mut codes = escapes.flat_map(|codes| codes.split(';')).flat_map(str::parse::<u8>);
+        codes.any(|code| (30..=38).contains(&code))
     }
 }
 
