@@ -89,7 +89,8 @@ pub fn thousand() -> Result<()> {
 pub fn churn() -> Result<()> {
     // Joining a cgroup is slow, so one shell joins and starts the rest. They end with its input.
     let script = format!(
-        "exec 3<&0; i=1; while [ $i -lt {WAVE} ]; do cat <&3 & i=$((i + 1)); done; echo started; wait"
+        "exec 3<&0; pids=; i=1; while [ $i -lt {WAVE} ]; do cat <&3 & pids=\"$pids $!\"; i=$((i + 1)); done
+         echo started; for pid in $pids; do wait $pid || exit 1; done"
     );
     let cgroup = Cgroup::create();
     let daemon = Daemon::on(&cgroup, &[]);
@@ -98,7 +99,7 @@ pub fn churn() -> Result<()> {
         let mut shell = Subject::start(cgroup.enter(Command::new("sh").args(["-c", &script])));
         // Each lives until it is watched: one that the daemon never sees proves nothing.
         daemon.wait_until_watching(&[children(shell.pid()), vec![shell.pid()]].concat());
-        ensure!(shell.finish().success(), "the shell failed");
+        ensure!(shell.finish().success(), "a watched process failed");
         if wave == 1 || wave % 8 == 0 {
             eventually("the daemon to forget them", || daemon.processes().is_empty().then_some(()));
             sleep(Duration::from_secs(2));
