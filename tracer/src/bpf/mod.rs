@@ -140,6 +140,10 @@ fn load_maps(setup: &SetupBytes, capacity: &Capacity) -> Result<Ebpf> {
         )
 }
 
+fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut aya::programs::Program> {
+    ebpf.program_mut(name).with_context(|| format!("the kernel object has no program {name}"))
+}
+
 fn map_fd<'a>(ebpf: &'a Ebpf, name: &str) -> Result<BorrowedFd<'a>> {
     fd_of(ebpf.map(name).with_context(|| format!("the kernel object has no map {name}"))?)
 }

@@ -7,6 +7,8 @@ use aya::programs::links::FdLink;
 use aya::programs::{FEntry, FExit, RawTracePoint};
 use aya::{Btf, Ebpf};
 
+use super::program;
+
 const LIFECYCLE: [(&str, &str); 3] = [
     ("on_thread_exit", "sched_process_exit"),
     ("on_exec", "sched_process_exec"),
@@ -69,10 +71,6 @@ impl Hooks {
         }
         Ok(hooks)
     }
-}
-
-fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut aya::programs::Program> {
-    ebpf.program_mut(name).with_context(|| format!("the kernel object has no program {name}"))
 }
 
 fn attach_tracepoints(ebpf: &mut Ebpf, points: &[(&str, &str)]) -> Result<()> {

@@ -78,7 +78,7 @@ impl Uprobes {
         }
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
         let (ebpf, linked) = &mut *self.programs.lock().unwrap();
-        let program: &mut UProbe = ebpf.program_mut(name).context("no such program")?.try_into()?;
+        let program: &mut UProbe = super::program(ebpf, name)?.try_into()?;
         if let Some(linked) = linked.as_mut().filter(|_| scope.thread == scope.pid) {
             let on_return = matches!(program.kind(), ProbeKind::Return);
             let link = linked.link(name, on_return, &CString::new(path)?, points, scope.pid);

@@ -53,9 +53,7 @@ const BY_CATEGORY: [Gauge<Figures>; 7] = [
 const SUMMED: [Gauge<Process>; 4] = [
     ("processes", "Watched processes.", |_| Some(1)),
     ("threads", "Threads.", |p| p.threads),
-    ("classes", "Classes loaded in a JVM.", |p| {
-        p.classes.map(|c| c.instance + c.array.unwrap_or(0))
-    }),
+    ("classes", "Classes loaded in a JVM.", |p| p.classes.map(|c| c.total())),
     ("lost_events", "Events missed since attach; any makes peaks inexact.", |p| {
         Some(p.lost.values().sum())
     }),

@@ -9,6 +9,12 @@ pub struct Classes {
     pub array: Option<u64>,
 }
 
+impl Classes {
+    pub fn total(self) -> u64 {
+        self.instance.saturating_add(self.array.unwrap_or(0))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Jvm {
     pub version: Option<String>,

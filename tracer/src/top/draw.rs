@@ -77,7 +77,7 @@ fn totals(process: &Process) -> Vec<String> {
     let sizes = [("resident", total.resident), ("committed", Some(total.usage.committed))];
     let sizes =
         sizes.into_iter().filter_map(|(name, bytes)| Some(format!("{name} {}", human(bytes?))));
-    let classes = process.classes.map(|it| it.instance.saturating_add(it.array.unwrap_or(0)));
+    let classes = process.classes.map(|it| it.total());
     let counts = [("threads", process.threads), ("classes", classes)].into_iter();
     sizes.chain(counts.filter_map(|(name, count)| Some(format!("{name} {}", count?)))).collect()
 }

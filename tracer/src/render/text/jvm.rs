@@ -10,7 +10,7 @@ pub const CLASS: &str = "Class";
 
 pub fn classes(page: &mut Page, books: &ProcessDiff) {
     let Some(classes) = books.figure(|process| process.classes).known() else { return };
-    let all = classes.map(|classes| classes.instance.saturating_add(classes.array.unwrap_or(0)));
+    let all = classes.map(|classes| classes.total());
     page.item(&format!("(classes {})", page.count(all)));
     if let Some(array) = classes.map(|classes| classes.array).known() {
         let instance = page.count(classes.map(|classes| classes.instance));
