@@ -1,5 +1,6 @@
 //! Every output format, from snapshots alone.
 
+mod estimates;
 mod flamegraph;
 mod folded;
 mod html;
