@@ -55,7 +55,7 @@ pub fn balance(categories: &mut [Category], mut total: Usage) -> Total {
         (Reverse((it.usage.committed, it.usage.reserved)), it.name.clone())
     });
     let unreconciled = (unreconciled != 0).then_some(unreconciled);
-    Total { resident: total.mmap.resident, usage: total, unreconciled }
+    Total { resident: total.mmap.resident, usage: total, unreconciled, reassigned: None }
 }
 
 #[cfg(test)]

@@ -65,6 +65,9 @@ pub struct Timeline {
     /// When each point ends.
     pub at: Vec<Timestamp>,
     pub series: Vec<Series>,
+    /// The process's resident anonymous bytes plus its swap, at the end of each point.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub anonymous: Vec<Option<u64>>,
 }
 
 /// One value for each point of the timeline.
@@ -75,4 +78,7 @@ pub struct Series {
     pub committed: Vec<u64>,
     /// The highest `committed` read during the point.
     pub highest: Vec<u64>,
+    /// The resident bytes of the category's mappings, at the points during which they were read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resident: Vec<Option<u64>>,
 }

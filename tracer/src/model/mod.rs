@@ -3,7 +3,12 @@
 pub mod address_space;
 pub mod ages;
 pub mod books;
+pub(crate) mod code;
 pub mod diff;
+pub mod finding;
+pub mod findings;
+mod floors;
+mod frame;
 pub mod history;
 pub mod jvm;
 pub mod regions;

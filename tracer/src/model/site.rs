@@ -1,11 +1,11 @@
 //! Call sites and the address map of the detail level.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tracer_common::owner::FileName;
 
+use super::code;
+pub use super::frame::{Frame, Language};
 use super::usage::Usage;
 
 /// One stack that allocates or maps. A malloc site has no mmap figures, and the other way round.
@@ -45,30 +45,29 @@ impl Site {
         }
     }
 
-    /// The stack from its innermost frame outside the C and C++ runtimes; all of it if there is none.
-    pub fn own_frames(&self) -> &[Arc<Frame>] {
-        let is_runtime = |module: &str| {
-            FileName::new(module.as_bytes()).is_runtime()
-                || ["ld-", "libc-"].iter().any(|start| module.starts_with(start))
-        };
-        &self.stack[self.stack.iter().position(|frame| !is_runtime(&frame.module)).unwrap_or(0)..]
+    /// The innermost frame of the user's own code; failing that, of a library; else none.
+    pub fn user_frame(&self) -> Option<&Arc<Frame>> {
+        code::user_frame(&self.stack).map(|index| &self.stack[index])
     }
 
-    /// The innermost own calls on one line, without parameter lists: `grow:42 < insert < main`.
+    /// The stack from its [`user_frame`](Self::user_frame) outwards; all of it if there is none.
+    pub fn own_frames(&self) -> &[Arc<Frame>] {
+        &self.stack[code::user_frame(&self.stack).unwrap_or(0)..]
+    }
+
+    /// The user's innermost calls on one line, without parameter lists: `grow:42 < insert < main`.
     pub fn caption(&self) -> String {
-        let short = |frame: &Arc<Frame>| {
-            let name = frame.name();
-            name.split_once('(')
-                .map_or(&*name, |(start, _)| if start.is_empty() { &name } else { start })
-                .to_owned()
-        };
-        let frames = self.own_frames();
-        let mut calls: Vec<String> = frames.iter().map(short).chain(self.gap()).take(4).collect();
+        let folded = code::fold(&self.stack);
+        let names = folded.frames.iter().map(|frame| code::short_name(frame));
+        let mut calls: Vec<String> = names.chain(self.gap()).take(4).collect();
         // One function often allocates in several places.
-        match frames.first().map(|frame| (frame.line, frame.function_offset)) {
+        match folded.frames.first().map(|frame| (frame.line, frame.function_offset)) {
             Some((Some(line), _)) => calls[0] += &format!(":{line}"),
             Some((None, Some(offset))) => calls[0] += &format!("+{offset:#x}"),
             _ => {}
+        }
+        if let Some(library) = folded.callee.filter(|_| folded.calls_library) {
+            calls[0] += &format!(" (via {})", code::short_name(library));
         }
         calls.join(" < ")
     }
@@ -141,53 +140,6 @@ impl Verdict {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Frame {
-    pub function: Option<String>,
-    /// The base name of the file; `[anonymous]` for generated code.
-    pub module: String,
-    /// The return address as the ELF file counts addresses; the process address for generated code.
-    pub offset: u64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub build_id: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub file: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub line: Option<u32>,
-    /// The distance from the start of the function.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub function_offset: Option<u64>,
-    /// The compiler inlined this call into the next frame, with which it shares `offset`.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub inlined: bool,
-}
-
-impl Frame {
-    /// The function, else module plus offset.
-    pub fn name(&self) -> Cow<'_, str> {
-        let place = || format!("{}+{:#x}", self.module, self.offset).into();
-        self.function.as_deref().map_or_else(place, Cow::Borrowed)
-    }
-
-    /// `grow+0x1f in libfoo.so at table.c:42`.
-    pub fn describe(&self) -> String {
-        let mut text = self.name().into_owned();
-        if self.function.is_some() {
-            match self.function_offset {
-                _ if self.inlined => text += " (inlined)",
-                Some(offset) => text += &format!("+{offset:#x}"),
-                None => {}
-            }
-            text += &format!(" in {}", self.module);
-        }
-        match (&self.file, self.line) {
-            (Some(file), Some(line)) => format!("{text} at {file}:{line}"),
-            (Some(file), None) => format!("{text} at {file}"),
-            (None, _) => text,
-        }
-    }
-}
-
 /// A run of pages with one owner and one access state.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Region {
@@ -221,7 +173,7 @@ mod tests {
     fn a_caption_begins_at_the_programs_own_call_and_says_where_that_is() {
         let (strdup, main) = (("libc.so.6", "strdup", None), ("app", "main", Some(7)));
         assert_eq!(caption(&[strdup, ("app", "grow(int)", Some(42)), main]), "grow:42 < main");
-        assert_eq!(caption(&[("libz.so.1", "init", None), main]), "init+0x1f < main");
+        assert_eq!(caption(&[("libz.so.1", "init", None), main]), "main:7 (via init)");
         assert_eq!(caption(&[strdup]), "strdup+0x1f");
         assert_eq!(caption(&[]), "[no stack]");
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::finding::Finding;
 use super::history::{Ages, SizeClass, Timeline};
 use super::jvm::{Classes, Jvm};
 use super::site::{Region, Site};
@@ -41,6 +42,8 @@ pub struct TracerMemory {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Process {
     pub pid: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent_pid: Option<u32>,
     pub comm: String,
     pub level: Level,
     pub exited: bool,
@@ -57,6 +60,9 @@ pub struct Process {
     pub lost: BTreeMap<String, u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub classes: Option<Classes>,
+    /// Most important first. None in a snapshot that was saved without them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub findings: Option<Vec<Finding>>,
     pub total: Total,
     /// In report order: a JVM's own categories as HotSpot lists them, the rest largest first.
     pub categories: Vec<Category>,
@@ -69,6 +75,9 @@ pub struct Process {
     /// Tracing began after the program did, so earlier blocks have no owner.
     #[serde(default)]
     pub late_attach: bool,
+    /// How many blocks from before attach have been freed since; unknown while sampling.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_frees: Option<u64>,
     /// The allocators whose functions are traced.
     #[serde(default)]
     pub allocators: Vec<String>,
@@ -154,6 +163,15 @@ pub struct Total {
     /// Malloc bytes in excess of the allocator's mappings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unreconciled: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reassigned: Option<Reassigned>,
+}
+
+/// Mappings from before attach that began under `Unknown` and proved to be the allocator's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reassigned {
+    pub reserved: u64,
+    pub committed: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

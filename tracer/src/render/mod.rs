@@ -12,12 +12,14 @@ mod stacks;
 #[cfg(test)]
 pub(crate) mod tests;
 mod text;
+mod view;
 
 use std::path::Path;
 
 use anyhow::{Result, bail};
 
 use self::folded::Folded;
+pub use self::view::{GroupBy, Sort, View};
 use crate::model::scale::Scale;
 use crate::model::snapshot::Snapshot;
 

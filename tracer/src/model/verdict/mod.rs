@@ -6,43 +6,15 @@ mod tests;
 
 use std::time::Duration;
 
+use super::floors::Span;
+pub use super::floors::{FloorHistory, Floors};
 use super::scale::human;
 use super::site::{Site, SiteKind, Verdict};
 use super::snapshot::{Process, builtin};
 use super::words::span;
 
-/// Neighbouring spans merge beyond this many.
-const MAX_SPANS: usize = 32;
-
 /// No verdict rests on fewer spans.
 const MIN_SPANS: usize = 8;
-
-/// The history of one site, in bounded memory.
-#[derive(Clone, Debug)]
-pub struct Floors {
-    next_tick: u64,
-    first_tick: u64,
-    /// Ticks in a span.
-    stride: u64,
-    spans: Vec<Span>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Span {
-    floor: u64,
-    /// The most that was live at the end of a tick.
-    high: u64,
-}
-
-impl Span {
-    fn merge(self, other: Self) -> Self {
-        Self { floor: self.floor.min(other.floor), high: self.high.max(other.high) }
-    }
-
-    fn over(spans: &[Self]) -> Self {
-        spans.iter().fold(Self { floor: u64::MAX, high: 0 }, |all, &next| all.merge(next))
-    }
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Judgement {
@@ -52,41 +24,6 @@ pub struct Judgement {
 }
 
 impl Floors {
-    /// For a site first seen during `tick`.
-    pub fn starting_at(tick: u64) -> Self {
-        Self { next_tick: tick, first_tick: tick, stride: 1, spans: Vec::new() }
-    }
-
-    /// Once a tick: the lowest live bytes during it, and the live bytes at its end.
-    pub fn push(&mut self, floor: u64, live: u64) {
-        let tick = Span { floor: floor.min(live), high: live };
-        let inside_span = !self.ticks().is_multiple_of(self.stride);
-        match self.spans.last_mut() {
-            Some(last) if inside_span => *last = last.merge(tick),
-            _ => {
-                if self.spans.len() == MAX_SPANS {
-                    self.spans = self.spans.chunks(2).map(Span::over).collect();
-                    self.stride *= 2;
-                }
-                self.spans.push(tick);
-            }
-        }
-        self.next_tick += 1;
-    }
-
-    /// The history as it stands in mid-tick, so that what was just released is not held against it.
-    pub fn now_at(&self, live: u64) -> Self {
-        let mut floors = self.clone();
-        if let Some(last) = floors.spans.last_mut() {
-            last.floor = last.floor.min(live);
-        }
-        floors
-    }
-
-    fn ticks(&self) -> u64 {
-        self.next_tick - self.first_tick
-    }
-
     /// `unit` is the length of a tick; `noise_bytes` the sampling interval, or 0 for exact figures.
     pub fn judge(&self, unit: Duration, noise_bytes: u64) -> Judgement {
         let time = |ticks: u64| span(unit.saturating_mul(ticks.try_into().unwrap_or(u32::MAX)));

@@ -1,4 +1,5 @@
 use super::*;
+use crate::model::floors::MAX_SPANS;
 
 const MB: f64 = 1048576.0;
 
@@ -133,10 +134,10 @@ fn turnover_is_suspected_only_while_the_total_stands_still() {
             |(name, bytes)| Series {
                 category: name.into(),
                 committed: bytes.into(),
-                highest: vec![],
+                ..Series::default()
             },
         );
-        let timeline = Some(Timeline { at: vec![], series: series.into() });
+        let timeline = Some(Timeline { series: series.into(), ..Timeline::default() });
         may_be_turnover(&Process {
             late_attach: true,
             sites: Some(vec![leak]),
