@@ -3,6 +3,7 @@
 pub mod address_space;
 pub mod ages;
 pub mod books;
+pub mod census;
 pub(crate) mod code;
 pub mod diff;
 pub mod finding;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::census::Census;
 use super::finding::Finding;
 use super::history::{Ages, SizeClass, Timeline};
 use super::jvm::{Classes, Jvm};
@@ -97,6 +98,9 @@ pub struct Process {
     pub timeline: Option<Timeline>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jvm: Option<Jvm>,
+    /// What the heaps hold, memory from before attach included.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub census: Option<Census>,
 }
 
 impl Process {

@@ -10,6 +10,7 @@ use std::path::Path;
 pub struct Mapping {
     pub range: Range<u64>,
     pub accessible: bool,
+    pub writable: bool,
     pub executable: bool,
     pub shared: bool,
     pub file_offset: u64,
@@ -23,6 +24,11 @@ pub struct Mapping {
 impl Mapping {
     pub fn is_file(&self) -> bool {
         self.name.starts_with(b"/")
+    }
+
+    pub(crate) fn is_device(&self) -> bool {
+        let is_plain_memory = self.name.starts_with(b"/dev/shm/") || *self.name == *b"/dev/zero";
+        self.name.starts_with(b"/dev/") && !is_plain_memory
     }
 
     pub fn path(&self) -> &Path {
@@ -68,6 +74,7 @@ fn header(line: &[u8]) -> Option<Mapping> {
     Some(Mapping {
         range,
         accessible: !access.starts_with(b"---"),
+        writable: access.contains(&b'w'),
         executable: access.contains(&b'x'),
         shared: access.contains(&b's'),
         file_offset,

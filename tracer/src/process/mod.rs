@@ -3,6 +3,7 @@
 mod hold;
 mod launch;
 mod maps;
+pub(crate) mod memory;
 pub mod origins;
 pub mod resident;
 mod target;

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -163,6 +164,14 @@ impl View {
     /// The very file that is mapped, whatever has become of its path.
     pub fn mapped_file(self, mapping: &Mapping) -> PathBuf {
         self.path(&format!("map_files/{:x}-{:x}", mapping.range.start, mapping.range.end))
+    }
+
+    /// Opens it, unless it is a device or the like, for which even that may have effects.
+    pub(crate) fn open_mapped(self, mapping: &Mapping) -> Option<File> {
+        let path = self.mapped_file(mapping);
+        let handle = File::options().read(true).custom_flags(libc::O_PATH).open(path).ok()?;
+        handle.metadata().ok().filter(fs::Metadata::is_file)?;
+        File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok()
     }
 
     /// Keeps the process's root directory reachable after its end.

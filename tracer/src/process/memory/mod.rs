@@ -1,0 +1,22 @@
+//! Reading the heaps of a running process without disturbing it: the reader, the limits of a census,
+//! and what each heap contributes to one.
+
+#![allow(dead_code, unused_imports, reason = "the heap walkers are still to come")]
+
+mod budget;
+mod cache;
+#[cfg(test)]
+mod fake;
+mod inspection;
+mod live;
+mod part;
+mod read;
+
+pub use budget::{Budget, Progress};
+pub use cache::PageCache;
+#[cfg(test)]
+pub use fake::FakeMemory;
+pub use inspection::{Inspection, LoadedFile};
+pub use live::LiveMemory;
+pub use part::{Block, BlockNamer, Part};
+pub use read::{Memory, PAGE, words};
