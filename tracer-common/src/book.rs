@@ -1,9 +1,11 @@
 //! The record of one traced process, in memory that the kernel and the tracer share.
 
 use crate::ledger::Gauge;
-use crate::limits::{FRESH_CODE, WORK_STRIPES};
+use crate::limits::{FRESH_CODE, PROBED_FILES, WORK_STRIPES};
 use crate::owner::Owner;
 
+/// The counters, the news and the settings of one traced process.
+///
 /// What every malloc writes has cache lines apart from what every probe reads.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -60,7 +62,11 @@ pub struct Controls {
     pub epoch: u64,
     /// The controls are for the program that ran at this [`Book::execs`].
     pub execs: u64,
+    /// The top 16 bits of the keys that outlast a change of `ledger`: threads and runtime layouts.
+    pub process: u64,
     pub flags: u64,
+    /// An address in each file that has probes, or 0. The tracer must know at once if one is unmapped.
+    pub probed_code: [u64; PROBED_FILES],
 }
 
 /// Bits of [`Controls::flags`].
@@ -86,6 +92,10 @@ pub struct FreshCode {
     pub end: u64,
     pub owner: Owner,
     pub is_runtime: u32,
+    /// An address less its file offset.
+    pub bias: u64,
+    /// See [`crate::event::file_identity`].
+    pub identity: u64,
 }
 
 /// Each way in which the kernel side can miss something.
@@ -101,10 +111,11 @@ pub enum Loss {
     Frees,
     Cohorts,
     JavaSamples,
+    SignalHandler,
 }
 
 impl Loss {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Blocks,
         Self::Sites,
         Self::Events,
@@ -114,6 +125,7 @@ impl Loss {
         Self::Frees,
         Self::Cohorts,
         Self::JavaSamples,
+        Self::SignalHandler,
     ];
 
     /// The key in a snapshot's `lost`.
@@ -128,6 +140,7 @@ impl Loss {
             Self::Frees => "free_not_seen",
             Self::Cohorts => "age_table_full",
             Self::JavaSamples => "java_heap_samples",
+            Self::SignalHandler => "allocation_in_signal_handler",
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What the kernel tells the tracer, in order, through one ring buffer.
 
 use crate::limits::FRAMES;
-use crate::owner::{FileName, Owner};
+use crate::owner::{FileName, Owner, mix};
 
 /// The comments say what `address`, `length`, `argument` and `flags` hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,15 +27,20 @@ pub enum Kind {
     ShmDetach,
     /// A block was returned at this address, in a mapping without an owner.
     Claim,
-    /// A [`CodeEvent`]: the range, and the signal that holds the thread, or 0.
+    /// A [`CodeEvent`]: the range, the signal that holds the thread or 0, and the code generation.
     Code,
-    /// A [`StackEvent`]: nothing, the number of frames, and whether they reach the first one.
+    /// A [`StackEvent`]: nothing, the number of frames, whether they reach the first one, and
+    /// whether details follow.
     Stack,
     /// `argument` is the child's pid; `flags` is 1 if it shares its parent's memory.
     Fork,
     Exec,
     /// A thread that probes may hang on has ended; or, if `argument` is not 0, the process.
     Exit,
+    /// After a munmap of code with probes: the range, and the signal that holds the thread, or 0.
+    ProbedCodeUnmapped,
+    /// For the runtime whose `FrameKind` is in `flags`, which gives the rest its meaning.
+    Runtime,
 }
 
 /// In the flags of a `Map`: the file lives in RAM.
@@ -65,7 +70,7 @@ impl Event {
     pub fn kind(&self) -> Option<Kind> {
         use Kind::*;
         let mappings = [Map, Unmap, RemapBegin, RemapEnd, Undo, Protect, Brk, ShmAttach, ShmDetach];
-        let others = [Claim, Code, Stack, Fork, Exec, Exit];
+        let others = [Claim, Code, Stack, Fork, Exec, Exit, ProbedCodeUnmapped, Runtime];
         mappings.into_iter().chain(others).find(|&kind| kind as u32 == self.kind)
     }
 }
@@ -75,6 +80,17 @@ impl Event {
 pub struct CodeEvent {
     pub head: Event,
     pub name: FileName,
+    pub file_offset: u64,
+    /// See [`file_identity`].
+    pub identity: u64,
+}
+
+/// Tells one build of a file from another, alike in the kernel and from `stat`.
+#[inline(always)]
+pub const fn file_identity(owner: Owner, inode: u64, size: u64, seconds: u64, nanos: u32) -> u64 {
+    // An overlay file system puts a layer's number in the high bits of the inode that `stat` gives.
+    let file = mix(mix(0, owner.0 as u64), inode << 32 | nanos as u64);
+    mix(mix(file, size), seconds)
 }
 
 /// Only the frames in use are sent.
@@ -82,6 +98,8 @@ pub struct CodeEvent {
 #[repr(C)]
 pub struct StackEvent {
     pub head: Event,
-    /// Return addresses, innermost first.
+    /// Innermost first: return addresses, and the words of [`crate::frame::FrameKind`].
     pub frames: [u64; FRAMES],
+    /// For each frame that is not native. If there is one, all of `frames` is sent before these.
+    pub details: [u64; FRAMES],
 }

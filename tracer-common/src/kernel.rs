@@ -45,4 +45,13 @@ pub struct Offsets {
     pub dentry_superblock: u32,
     pub superblock_magic: u32,
     pub vma_end: u32,
+    pub task_signal_stack: u32,
+    pub task_signal_stack_size: u32,
+    pub dentry_inode: u32,
+    pub inode_number: u32,
+    pub inode_size: u32,
+    pub inode_modified_seconds: u32,
+    pub inode_modified_nanos: u32,
+    /// `task_struct` holds the base of the thread's local storage here.
+    pub task_thread_pointer: u32,
 }

@@ -97,6 +97,10 @@ pub struct Site {
     pub owner: Owner,
     /// The stack has reached the event buffer.
     pub announced: u32,
+    /// The live bytes at the moment when the process's malloc bytes reached `process_peak`.
+    pub at_process_peak: u64,
+    /// If the process has a higher peak by now, the site has not changed since that one.
+    pub process_peak: u64,
 }
 
 /// A site's live bytes during one tick in which they changed.

@@ -22,6 +22,10 @@ pub const FRAME_CACHE_BITS: u32 = 14;
 pub const FRAMES: usize = 192;
 /// Libraries that can be named in the kernel before the tracer has read them.
 pub const FRESH_CODE: usize = 16;
+/// Files whose unwind rows the kernel side can use as soon as they are mapped again.
+pub const KNOWN_FILES: u32 = 1 << 13;
+/// Files with probes, in one process, whose unmapping wakes the tracer at once.
+pub const PROBED_FILES: usize = 8;
 /// Copies of the counters of probe hits, so that CPUs seldom share one.
 pub const WORK_STRIPES: usize = 4;
 /// Bytes of a file's base name that tell it from others.

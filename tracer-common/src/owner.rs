@@ -68,11 +68,48 @@ impl FileName {
         self.0.into_iter().flat_map(u64::to_le_bytes).take_while(|&byte| byte != 0)
     }
 
-    /// Whether this names a library that allocates on behalf of others and is often loaded late.
+    /// Whether this names one of the [`RUNTIME_LIBRARIES`], by its first eight bytes.
+    #[inline(always)]
     pub fn is_runtime(&self) -> bool {
-        let is = |prefix: &[u8; 8]| self.0[0] == u64::from_le_bytes(*prefix);
-        is(b"libstdc+") || is(b"libgcc_s") || is(b"libc++.s") || is(b"libc++ab") || is(b"libc.so.")
+        RUNTIME_STARTS.iter().any(|&(start, mask)| self.0[0] & mask == start)
     }
+}
+
+/// How the names of the C and C++ runtime libraries begin. They allocate on behalf of their callers.
+pub const RUNTIME_LIBRARIES: [&[u8]; 14] = [
+    b"libc.so",
+    b"libc-2.",
+    b"libc.musl-",
+    b"ld-2.",
+    b"ld-musl-",
+    b"ld-linux-",
+    b"libstdc++.so",
+    b"libc++.so",
+    b"libc++abi.so",
+    b"libgcc_s.so",
+    b"libpthread.so",
+    b"libdl.so",
+    b"librt.so",
+    b"linux-vdso.so",
+];
+
+/// The first word of each of those names, and the bits of it that count.
+const RUNTIME_STARTS: [(u64, u64); RUNTIME_LIBRARIES.len()] = {
+    let mut starts = [(0, 0); RUNTIME_LIBRARIES.len()];
+    let mut index = 0;
+    while index < starts.len() * 8 {
+        let (name, byte) = (index / 8, index % 8);
+        if byte < RUNTIME_LIBRARIES[name].len() {
+            starts[name].0 |= (RUNTIME_LIBRARIES[name][byte] as u64) << (byte * 8);
+            starts[name].1 |= 0xff << (byte * 8);
+        }
+        index += 1;
+    }
+    starts
+};
+
+pub fn is_runtime_library(name: &[u8]) -> bool {
+    RUNTIME_LIBRARIES.iter().any(|start| name.starts_with(start))
 }
 
 /// Folds one word into a hash.

@@ -19,6 +19,19 @@ pub mod syscall {
 
 const USER_CODE_64: u64 = 0x33;
 pub const WORD: u64 = 8;
+/// The red zone, the saved context and the floating-point state take more than this.
+pub const SMALLEST_SIGNAL_FRAME: u64 = 1024;
+
+/// Whether a return address is that of the kernel's return-probe trampoline, which starts a page.
+#[inline(always)]
+pub fn is_trampoline(address: u64) -> bool {
+    address != 0 && address.is_multiple_of(4096)
+}
+
+#[inline(always)]
+pub fn is_user_address(address: u64) -> bool {
+    address != 0 && address >> 56 == 0
+}
 
 /// The address of a task's saved user registers.
 #[derive(Clone, Copy)]
@@ -45,7 +58,7 @@ impl Saved {
     #[inline(always)]
     pub fn syscall_argument(self, index: usize) -> u64 {
         use Register::*;
-        self.get([Rdi, Rsi, Rdx, R10, R8][index])
+        self.get([Rdi, Rsi, Rdx, R10, R8, R9][index])
     }
 
     #[inline(always)]
@@ -108,6 +121,15 @@ impl Hit<'_> {
     #[inline(always)]
     pub fn result(self) -> u64 {
         if self.cookie.at_ret() { self.argument(0) } else { self.registers.rax }
+    }
+
+    /// In a uprobe session, whether this is the function's return. At its entry, the next
+    /// instruction is the probed one.
+    #[inline(always)]
+    pub fn is_return(self) -> bool {
+        let context = core::ptr::from_ref(self.registers).cast_mut().cast();
+        // SAFETY: the registers are the program's context.
+        self.registers.rip != unsafe { aya_ebpf::helpers::bpf_get_func_ip(context) }
     }
 
     /// An exit may be a branch that goes the other way.

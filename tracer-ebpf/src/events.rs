@@ -28,7 +28,10 @@ pub fn send_with_tail(book: &mut Book, event: *mut Event, kind: Kind, tail: usiz
     head.thread = kernel::thread_id();
     head.at = kernel::now();
     // A wake-up costs the target microseconds; the tracer also looks on a timer.
-    let urgent = matches!(kind, Kind::Code | Kind::Fork | Kind::Exec | Kind::Exit);
+    let lifecycle = matches!(kind, Kind::Fork | Kind::Exec | Kind::Exit);
+    let code = matches!(kind, Kind::Code | Kind::ProbedCodeUnmapped);
+    // A runtime's frames must be named before it frees or moves their code.
+    let urgent = lifecycle || code || kind == Kind::Stack && head.flags != 0;
     // Once as the buffer fills is enough: the tracer does not sleep while it holds anything.
     let filling = EVENTS.query(BPF_RB_AVAIL_DATA.into()).wrapping_sub(WAKE_AT) < WAKE_WINDOW;
     let wake = if urgent || filling { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };

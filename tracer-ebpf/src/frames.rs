@@ -8,7 +8,7 @@ use tracer_common::unwind::{Kind, Rule};
 
 use crate::atomic::load;
 use crate::kernel::{DONE, GO_ON, repeat};
-use crate::maps::{FRAME_CACHE, element};
+use crate::maps::{FRAME_CACHE, KNOWN_FILES, element, entry};
 use crate::tables;
 use crate::thread::Thread;
 
@@ -17,11 +17,19 @@ pub struct Context<'a> {
     pub thread: &'a mut Thread,
 }
 
+/// Must come before each walk.
+#[inline(always)]
+pub fn begin(context: &mut Context) {
+    let book = &*context.book;
+    // Mixed on its own: two processes' epochs are often as close as two addresses are.
+    let layout = mix(0, load(&book.controls.epoch));
+    context.thread.frame.salt = mix(layout, book.code_generation ^ book.execs << 32);
+}
+
 /// Fills in `thread.frame` for the instruction at `pc`.
 #[inline(always)]
 pub fn look_up(context: &mut Context, pc: u64) {
-    let book = &*context.book;
-    let key = mix(pc, load(&book.controls.epoch) ^ (book.code_generation + book.execs) << 48);
+    let key = mix(context.thread.frame.salt, pc);
     let Some(cached) = element(&FRAME_CACHE, (key >> (64 - FRAME_CACHE_BITS)) as u32) else {
         return;
     };
@@ -46,17 +54,20 @@ fn search(context: &mut Context) {
     frame.generation = context.book.code_generation;
     repeat(FRESH_CODE as u32, try_fresh_code, context);
     let Context { book, thread } = context;
-    if thread.frame.code.0 != 0 || book.execs != book.controls.execs {
+    if book.execs != book.controls.execs && thread.frame.code.0 == 0 {
         return;
     }
-    thread.frame.rule = Rule::plain(Kind::FramePointer);
-    let layout = load(&book.controls.layout);
-    let span = tables::find(&mut thread.search, layout, SPAN_WORDS, thread.frame.pc);
-    if span == 0 || thread.frame.pc >= tables::read(layout, span + 1) {
-        return;
+    if thread.frame.code.0 == 0 {
+        thread.frame.rule = Rule::plain(Kind::FramePointer);
+        let layout = load(&book.controls.layout);
+        let span = tables::find(&mut thread.search, layout, SPAN_WORDS, thread.frame.pc);
+        if span == 0 || thread.frame.pc >= tables::read(layout, span + 1) {
+            return;
+        }
+        thread.frame.bias = tables::read(layout, span + 2);
+        thread.frame.code = Code(tables::read(layout, span + 3));
     }
-    let file_offset = thread.frame.pc.wrapping_sub(tables::read(layout, span + 2));
-    thread.frame.code = Code(tables::read(layout, span + 3));
+    let file_offset = thread.frame.pc.wrapping_sub(thread.frame.bias);
     let rows = thread.frame.code.rows();
     let row = tables::find(&mut thread.search, rows, 1, file_offset << 32 | u64::from(u32::MAX));
     if row != 0 {
@@ -64,7 +75,8 @@ fn search(context: &mut Context) {
     }
 }
 
-/// Looks at the code mapped since the layout was made, newest first. It has no unwind rows yet.
+/// Looks at the code mapped since the layout was made, newest first. It has unwind rows only if
+/// the tracer has read that file before.
 extern "C" fn try_fresh_code(_: u64, context: &mut Context) -> u64 {
     let frame = &mut context.thread.frame;
     if frame.generation <= context.book.controls.code_generation {
@@ -76,6 +88,8 @@ extern "C" fn try_fresh_code(_: u64, context: &mut Context) -> u64 {
         return GO_ON;
     }
     let role = if fresh.is_runtime != 0 { Role::Runtime } else { Role::Owner };
-    frame.code = Code::new(fresh.owner, role, 0);
+    let known = entry(&KNOWN_FILES, fresh.identity);
+    frame.code = known.map_or(Code::new(fresh.owner, role, 0), |code| Code(*code));
+    frame.bias = fresh.bias;
     DONE
 }

@@ -56,7 +56,7 @@ pub fn acquire(book: &mut Book, address: u64, block: &mut Block) {
             return;
         }
     }
-    let flow = flow_of(block);
+    let (flow, process_peak) = (flow_of(block), atomic::load(&book.heap.peak_bytes));
     grow(&mut book.heap, flow.bytes, flow.count);
     grow(&mut account.heap, flow.bytes, flow.count);
     if let Some(class) = account.classes.get_mut(class_of(block)) {
@@ -68,6 +68,7 @@ pub fn acquire(book: &mut Book, address: u64, block: &mut Block) {
     }
     if let Some(site) = site_of(book, account, block) {
         let floor = floor_of(site, tick);
+        remember_peak(site, process_peak);
         count(&mut site.allocated, flow);
         let live = grow(&mut site.heap, flow.bytes, flow.count);
         floor.lowest = floor.lowest.min(live);
@@ -95,6 +96,7 @@ pub fn release(book: &mut Book, block: &Block, replaced: bool) {
     }
     if let Some(site) = site_of(book, account, block) {
         let floor = floor_of(site, tick);
+        remember_peak(site, book.heap.peak_bytes);
         let live = shrink(&mut site.heap, flow);
         if !replaced {
             floor.lowest = floor.lowest.min(live);
@@ -159,6 +161,14 @@ fn site_of<'a>(book: &Book, account: &'a mut Account, block: &Block) -> Option<&
         0 if book.controls.flags & flag::HEAP_SITES != 0 => Some(&mut account.without_stack),
         0 => None,
         site => entry(&SITES, site),
+    }
+}
+
+/// At a site's first change after a peak of the process, its live bytes are still those of that peak.
+#[inline(always)]
+fn remember_peak(site: &mut Site, process_peak: u64) {
+    if site.process_peak != process_peak {
+        (site.at_process_peak, site.process_peak) = (site.heap.bytes, process_peak);
     }
 }
 

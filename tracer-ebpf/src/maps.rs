@@ -7,6 +7,7 @@ use tracer_common::book::Book;
 use tracer_common::jvm::{Arena, ClassSamples};
 use tracer_common::ledger::{Account, Block, Cohort, Pool, Site};
 use tracer_common::limits;
+use tracer_common::runtimes::LAYOUT_WORDS;
 use tracer_common::table::Page;
 
 use crate::thread::Thread;
@@ -16,7 +17,7 @@ use crate::thread::Thread;
 pub static PROCESSES: HashMap<u32, u32> = HashMap::with_max_entries(limits::PROCESSES, 0);
 #[map]
 pub static BOOKS: Array<Book> = Array::with_max_entries(limits::PROCESSES, BPF_F_MMAPABLE);
-/// By ledger and thread id.
+/// By process and thread id.
 #[map]
 pub static THREADS: HashMap<u64, Thread> = growing(limits::THREADS);
 #[map]
@@ -35,6 +36,12 @@ pub static JVM_ARENAS: HashMap<u64, Arena> = growing(limits::JVM_ARENAS);
 pub static JAVA_CLASSES: HashMap<u64, ClassSamples> = growing(limits::JAVA_CLASSES);
 #[map]
 pub static TABLES: HashMap<u64, Page> = growing(limits::TABLE_PAGES);
+/// From a file's identity to its `Code`.
+#[map]
+pub static KNOWN_FILES: HashMap<u64, u64> = growing(limits::KNOWN_FILES);
+/// By process and kind of frame.
+#[map]
+pub static RUNTIME_LAYOUTS: HashMap<u64, [u64; LAYOUT_WORDS]> = growing(limits::PROCESSES);
 #[map]
 pub static FRAME_CACHE: Array<[u64; 3]> = Array::with_max_entries(1 << limits::FRAME_CACHE_BITS, 0);
 #[map]
@@ -46,7 +53,7 @@ pub static CALLS_IN_PROGRESS: Array<u64> = Array::with_max_entries(1, 0);
 #[map]
 static ZEROS: Array<[u64; ZERO_WORDS]> = Array::with_max_entries(1, 0);
 
-const ZERO_WORDS: usize = 512;
+const ZERO_WORDS: usize = 1024;
 
 const fn growing<V>(entries: u32) -> HashMap<u64, V> {
     HashMap::with_max_entries(entries, BPF_F_NO_PREALLOC)

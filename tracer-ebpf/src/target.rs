@@ -37,7 +37,7 @@ pub fn work(book: &mut Book) -> &mut Work {
 
 #[inline(always)]
 pub fn thread_key(book: &Book, thread_id: u32) -> u64 {
-    key(book.controls.ledger, thread_id.into())
+    key(book.controls.process, thread_id.into())
 }
 
 #[inline(always)]

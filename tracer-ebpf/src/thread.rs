@@ -10,8 +10,6 @@ use tracer_common::probe::Cookie;
 use tracer_common::table::Code;
 use tracer_common::unwind::{Registers, Rule};
 
-use crate::kernel::read_user;
-
 #[repr(C)]
 pub struct Thread {
     pub heap: Call,
@@ -19,6 +17,7 @@ pub struct Thread {
     /// The block that a realloc in progress took out of the table; a weight of 0 if none.
     pub old_block: Block,
     pub new_block: Block,
+    pub suspended: Suspended,
     /// If set, the owner of the next block, whatever its stack.
     pub tag: Owner,
     /// The mapping system call in progress, plus one.
@@ -28,11 +27,13 @@ pub struct Thread {
     pub search: Search,
     pub frame: Frame,
     pub walk: Walk,
+    pub climb: Climb,
     pub event: CodeEvent,
     pub stack: StackEvent,
 }
 
 /// The outermost probed call in progress.
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Call {
     /// Where its return address lies; 0 if there is no call.
@@ -44,25 +45,29 @@ pub struct Call {
     pub size: u64,
     /// A return probe has replaced the return address.
     pub diverted: u64,
+    /// The ledger in which the call began.
+    pub ledger: u64,
 }
 
-impl Call {
-    /// Whether code whose stack reaches down to `sp` runs inside this call.
-    ///
-    /// An exception, a longjmp or the removal of the probes ends a call unseen; what is in its slot gives that away.
-    #[inline(always)]
-    pub fn encloses(&self, sp: u64) -> bool {
-        if sp > self.slot {
-            return false;
-        }
-        let found = read_user(self.slot).unwrap_or(0);
-        if self.diverted != 0 {
-            // The kernel's trampoline starts a page.
-            return found != self.return_address && found != 0 && found.is_multiple_of(4096);
-        }
-        // Without a return probe a tail call cannot be told from the next call, so it takes over.
-        found == self.return_address && sp != self.slot
-    }
+/// A heap call that was pending when another began outside of it.
+#[repr(C)]
+pub struct Suspended {
+    pub call: Call,
+    pub old_block: Block,
+    pub new_block: Block,
+    /// It was seen to be interrupted by a signal, so its end is sure to come.
+    pub by_signal: u64,
+}
+
+/// A walk from a probed call up to the pending one, to see whether it runs inside that.
+#[repr(C)]
+pub struct Climb {
+    pub registers: Registers,
+    /// The slot of the pending call.
+    pub goal: u64,
+    pub through_program: u64,
+    /// One of `nesting::relation`.
+    pub relation: u64,
 }
 
 #[repr(C)]
@@ -89,18 +94,39 @@ pub struct Frame {
     pub rule: Rule,
     /// While the fresh code is searched, the generation of the next entry.
     pub generation: u64,
+    /// The address less its file offset.
+    pub bias: u64,
+    /// Tells this process and this layout of its code from all others in the frame cache.
+    pub salt: u64,
 }
 
 #[repr(C)]
 pub struct Walk {
     pub registers: Registers,
-    /// The `walk::want` bits.
+    /// The `want` bits.
     pub wants: u64,
-    /// The `walk::found` bits.
+    /// The `found` bits.
     pub found: u64,
     pub depth: u64,
     pub hash: u64,
     pub owner: Owner,
     /// The key of the site, or 0.
     pub site: u64,
+}
+
+pub mod want {
+    pub const SITE: u64 = 1;
+    pub const RULE: u64 = 1 << 1;
+    /// It counts as a rule that matched.
+    pub const JVM_PART: u64 = 1 << 2;
+}
+
+pub mod found {
+    pub const OWNER: u64 = 1;
+    pub const RULE: u64 = 1 << 1;
+    /// Between the system call and the owner.
+    pub const ALLOCATOR: u64 = 1 << 2;
+    pub const THREAD_START: u64 = 1 << 3;
+    pub const FIRST_FRAME: u64 = 1 << 4;
+    pub const RUNTIME_FRAME: u64 = 1 << 5;
 }

@@ -12,6 +12,9 @@ pub mod bpf;
 
 pub mod hotspot;
 
+#[allow(dead_code, unused_imports, reason = "for the tracing core")]
+mod runtimes;
+
 pub mod tracing;
 
 pub mod render;

@@ -3,7 +3,7 @@
 
 use aya_ebpf::macros::{uprobe, uretprobe};
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
-use tracer_common::book::{Book, flag};
+use tracer_common::book::{Book, Loss, flag};
 use tracer_common::event::Kind;
 use tracer_common::ledger::Block;
 use tracer_common::owner::Owner;
@@ -14,8 +14,9 @@ use tracer_common::unwind::Registers;
 
 use super::pool;
 use crate::arch::{Hit, WORD};
-use crate::thread::{Settled, Thread};
-use crate::{events, kernel, ledger, tables, target, walk};
+use crate::nesting::{self, relation};
+use crate::thread::{Settled, Thread, want};
+use crate::{events, kernel, ledger, stack, tables, target, walk};
 
 /// The entry of a function that releases.
 #[uprobe]
@@ -45,6 +46,18 @@ fn on_throwing_call(context: ProbeContext) -> u32 {
     0
 }
 
+/// The entry and the return of a function that allocates, in a uprobe session. At the entry, a
+/// result of 1 tells the kernel to leave the return address alone.
+#[uprobe]
+fn on_call_or_return(context: ProbeContext) -> u32 {
+    let hit = Hit::new(context.regs);
+    if hit.is_return() {
+        finish(hit);
+        return 0;
+    }
+    begin(hit, true).is_none().into()
+}
+
 #[uretprobe]
 fn on_return(context: RetProbeContext) -> u32 {
     finish(Hit::new(context.regs));
@@ -68,30 +81,114 @@ fn on_no_return(_: RetProbeContext) -> u32 {
     0
 }
 
+/// None if the call is not followed to its end.
 #[inline(always)]
 fn begin(hit: Hit, diverted: bool) -> Option<()> {
     let book = target::heap_book(hit.cookie)?;
     let thread = target::thread(book)?;
     let is_pool = hit.cookie.is(Call::PoolAllocate);
-    let call = if is_pool { &mut thread.pool } else { &mut thread.heap };
     let slot = hit.return_slot();
-    if call.encloses(slot) {
+    let pc = kernel::read_user(slot).unwrap_or(0);
+    thread.walk.registers = Registers { pc, sp: slot + WORD, fp: hit.frame_pointer(), fp_slot: 0 };
+    let pending = if is_pool { thread.pool.slot } else { thread.heap.slot };
+    if pending != 0 && !make_room(book, thread, slot, is_pool, diverted) {
         return None;
     }
+    let call = if is_pool { &mut thread.pool } else { &mut thread.heap };
     (call.slot, call.cookie, call.diverted) = (slot, hit.cookie, diverted.into());
-    call.return_address = kernel::read_user(slot).unwrap_or(0);
+    (call.return_address, call.ledger) = (pc, book.controls.ledger);
     (call.pointer, call.size) = request(hit);
     if is_pool {
-        return None;
+        return Some(());
     }
-    let (pc, fp) = (thread.heap.return_address, hit.frame_pointer());
-    thread.walk.registers = Registers { pc, sp: slot + WORD, fp, fp_slot: 0 };
     let has_old = thread.heap.pointer != 0 && !hit.cookie.is(Call::PosixMemalign);
     if !(has_old && ledger::take(book, thread.heap.pointer, &mut thread.old_block)) {
         thread.old_block.weight = 0;
+    } else if thread.heap.size == 0 {
+        // It cannot fail, and may leave through `free`, where no exit is probed.
+        release_old_block(book, thread);
     }
     describe_new_block(book, thread);
     Some(())
+}
+
+/// Deals with the pending call, for a new one at `slot`. Returns whether the new one is to be counted.
+#[inline(always)]
+fn make_room(
+    book: &mut Book,
+    thread: &mut Thread,
+    slot: u64,
+    is_pool: bool,
+    diverted: bool,
+) -> bool {
+    let pending = if is_pool { &thread.pool } else { &thread.heap };
+    if pending.ledger != book.controls.ledger {
+        thread.suspended.call.slot = 0;
+        return true;
+    }
+    let relation = nesting::relate(book, thread, slot, is_pool);
+    if relation == relation::NESTED {
+        return false;
+    }
+    if !is_pool {
+        return set_aside(book, thread, slot, relation, diverted);
+    }
+    if relation == relation::INTERRUPTED {
+        target::lose(book, Loss::SignalHandler);
+    }
+    true
+}
+
+/// Keeps the pending heap call for later, unless it is over. False if the new call must be skipped.
+#[inline(never)]
+fn set_aside(
+    book: &mut Book,
+    thread: &mut Thread,
+    slot: u64,
+    relation: u64,
+    diverted: bool,
+) -> bool {
+    let Thread { heap, suspended, .. } = &mut *thread;
+    let suspended_waits = nesting::waits_below(&suspended.call, slot);
+    let heap_waits = relation == relation::INTERRUPTED && heap.slot < slot;
+    if diverted
+        && (heap_waits && heap.diverted != 0 || suspended_waits && suspended.call.diverted != 0)
+    {
+        // The kernel takes a return probe higher up for proof that those below it are over, and
+        // kills the process when one of them fires after all.
+        target::lose(book, Loss::SignalHandler);
+        return false;
+    }
+    if suspended.call.slot <= slot && !suspended_waits {
+        suspended.call.slot = 0;
+    }
+    if relation == relation::OVER {
+        release_old_block(book, thread);
+        return true;
+    }
+    if suspended.call.slot != 0 && suspended.by_signal != 0 {
+        target::lose(book, Loss::SignalHandler);
+    }
+    let Thread { heap, suspended, old_block, new_block, .. } = thread;
+    (suspended.call, suspended.old_block, suspended.new_block) = (*heap, *old_block, *new_block);
+    suspended.by_signal = (relation == relation::INTERRUPTED || heap.diverted != 0).into();
+    true
+}
+
+/// Makes the suspended call the pending one again.
+#[inline(never)]
+fn resume(thread: &mut Thread) {
+    let Thread { heap, suspended, old_block, new_block, .. } = thread;
+    (*heap, *old_block, *new_block) = (suspended.call, suspended.old_block, suspended.new_block);
+    suspended.call.slot = 0;
+}
+
+#[inline(always)]
+fn release_old_block(book: &mut Book, thread: &mut Thread) {
+    if thread.old_block.weight != 0 {
+        ledger::release(book, &thread.old_block, false);
+        thread.old_block.weight = 0;
+    }
 }
 
 /// The pointer and the size that a call was given.
@@ -131,12 +228,12 @@ fn describe_new_block(book: &mut Book, thread: &mut Thread) {
         (thread.new_block.owner, thread.new_block.site) = (tag, 0);
         return;
     }
-    walk::run(book, thread, if for_site { walk::want::SITE } else { 0 });
+    walk::run(book, thread, if for_site { want::SITE } else { 0 });
     if tag != Owner::UNKNOWN {
         thread.walk.owner = tag;
     }
     if for_site {
-        walk::register_site(book, thread);
+        stack::register_site(book, thread);
     }
     (thread.new_block.owner, thread.new_block.site) = (thread.walk.owner, thread.walk.site);
 }
@@ -148,9 +245,17 @@ fn finish(hit: Hit) -> Option<()> {
     let book = target::heap_book(cost).filter(|_| hit.leaves())?;
     let thread = target::known_thread(book)?;
     let slot = hit.spent_return_slot();
+    if thread.suspended.call.slot == slot {
+        resume(thread);
+    }
     if thread.heap.slot == slot {
         thread.heap.slot = 0;
-        settle(book, thread, hit.result());
+        if thread.heap.ledger == book.controls.ledger {
+            settle(book, thread, hit.result());
+        }
+        if thread.suspended.call.slot != 0 {
+            resume(thread);
+        }
     }
     // Both end here if the pool's function ends with a tail call of malloc.
     if thread.pool.slot == slot {

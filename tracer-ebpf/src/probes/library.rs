@@ -2,7 +2,7 @@
 
 use aya_ebpf::helpers;
 use tracer_common::book::{Book, FreshCode, flag};
-use tracer_common::event::Kind;
+use tracer_common::event::{CodeEvent, Event, Kind, file_identity};
 use tracer_common::limits::{FRESH_CODE, NAME_BYTES};
 use tracer_common::owner::{FileName, Owner};
 
@@ -30,7 +30,7 @@ pub fn is_in_memory(dentry: u64) -> bool {
 
 /// Follows the `Map` event of an executable file mapping, whose range is still in `thread.event`.
 #[inline(never)]
-pub fn announce(book: &mut Book, thread: &mut Thread, dentry: u64) {
+pub fn announce(book: &mut Book, thread: &mut Thread, dentry: u64, file_offset: u64) {
     let event = &mut thread.event;
     event.name = FileName([0; NAME_BYTES / 8]);
     let (to, from) = (event.name.0.as_mut_ptr().cast(), field(dentry, |it| &it.dentry_name));
@@ -39,20 +39,46 @@ pub fn announce(book: &mut Book, thread: &mut Thread, dentry: u64) {
         helpers::generated::bpf_probe_read_kernel_str(to, NAME_BYTES as u32, from as *const _)
     };
     event.head.owner = Owner::file(&event.name);
+    let inode = field(dentry, |it| &it.dentry_inode);
+    event.identity = file_identity(
+        event.head.owner,
+        field(inode, |it| &it.inode_number),
+        field(inode, |it| &it.inode_size),
+        field(inode, |it| &it.inode_modified_seconds),
+        field(inode, |it| &it.inode_modified_nanos) as u32,
+    );
+    event.file_offset = file_offset;
     let generation = atomic::add(&mut book.code_generation, 1);
     book.fresh_code[generation as usize % FRESH_CODE] = FreshCode {
         start: event.head.address,
         end: event.head.address.wrapping_add(event.head.length),
         owner: event.head.owner,
         is_runtime: event.name.is_runtime().into(),
+        bias: event.head.address.wrapping_sub(file_offset),
+        identity: event.identity,
     };
-    event.head.argument = if target::flags(book) & flag::HOLD != 0 { hold().into() } else { 0 };
-    events::send_with_tail(book, core::ptr::from_mut(event).cast(), Kind::Code, NAME_BYTES);
+    (event.head.argument, event.head.flags) = (hold(book).into(), generation);
+    let tail = size_of::<CodeEvent>() - size_of::<Event>();
+    events::send_with_tail(book, core::ptr::from_mut(event).cast(), Kind::Code, tail);
 }
 
-/// Makes a thread under ptrace stop before it runs the new code. Returns the signal, or 0.
+/// Follows a munmap, whose range is still in `event`. Probes outlast a mapping, and would land at
+/// the old offsets if the file were overwritten and mapped again.
+#[inline(never)]
+pub fn note_unmapping(book: &mut Book, event: &mut Event) {
+    let unmapped = |&code: &u64| code != 0 && code.wrapping_sub(event.address) < event.length;
+    if book.controls.probed_code.iter().any(unmapped) {
+        event.argument = hold(book).into();
+        events::send(book, event, Kind::ProbedCodeUnmapped);
+    }
+}
+
+/// Makes a thread under ptrace wait for the tracer. Returns the signal, or 0.
 #[inline(always)]
-fn hold() -> u32 {
+fn hold(book: &Book) -> u32 {
+    if target::flags(book) & flag::HOLD == 0 {
+        return 0;
+    }
     let blocked = field(kernel::current_task(), |it| &it.task_blocked);
     let open = HOLDING_SIGNALS.into_iter().find(|signal| blocked & 1 << (signal - 1) == 0);
     // SAFETY: the helper has no precondition.

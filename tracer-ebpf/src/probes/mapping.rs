@@ -12,9 +12,8 @@ use tracer_common::owner::Owner;
 use super::library;
 use crate::arch::{Saved, syscall::*};
 use crate::maps::{CALLS_IN_PROGRESS, element};
-use crate::thread::Thread;
-use crate::walk::{self, found, want};
-use crate::{atomic, events, kernel, target};
+use crate::thread::{Thread, found, want};
+use crate::{atomic, events, kernel, nesting, stack, target, walk};
 
 const PROT_EXEC: u64 = 4;
 const MAP_ANONYMOUS: u64 = 0x20;
@@ -100,6 +99,7 @@ fn report(book: &mut Book, thread: &mut Thread, registers: Saved, number: u64, r
     let kind = match number {
         MUNMAP | MREMAP | SHMDT if failed => Kind::Undo,
         _ if failed => return,
+        MUNMAP => return library::note_unmapping(book, event),
         MPROTECT | PKEY_MPROTECT => Kind::Protect,
         MMAP => Kind::Map,
         BRK => Kind::Brk,
@@ -127,26 +127,24 @@ fn report(book: &mut Book, thread: &mut Thread, registers: Saved, number: u64, r
     }
     events::send(book, event, kind);
     if dentry != 0 && event.argument & PROT_EXEC != 0 {
-        library::announce(book, thread, dentry);
+        library::announce(book, thread, dentry, registers.syscall_argument(5));
     }
 }
 
 #[inline(never)]
 fn find_owner(book: &mut Book, thread: &mut Thread) {
-    if !thread.heap.encloses(thread.walk.registers.sp) {
-        thread.heap.slot = 0;
-    }
+    let in_heap_call = nesting::encloses(&thread.heap, thread.walk.registers.sp);
     let flags = target::flags(book);
     let wanted = |flag, want| if flags & flag != 0 { want } else { 0 };
     let wants = wanted(flag::MAPPING_SITES, want::SITE) | wanted(flag::JVM, want::JVM_PART);
     walk::run(book, thread, wants);
-    if thread.heap.slot != 0 || thread.walk.found & found::ALLOCATOR != 0 {
+    if in_heap_call || thread.walk.found & found::ALLOCATOR != 0 {
         thread.walk.owner = Owner::ALLOCATOR;
     } else if thread.walk.found & found::THREAD_START != 0 {
         thread.walk.owner = Owner::THREAD;
     }
     if wants & want::SITE != 0 {
-        walk::register_site(book, thread);
+        stack::register_site(book, thread);
     }
     (thread.event.head.owner, thread.event.head.site) = (thread.walk.owner, thread.walk.site);
 }

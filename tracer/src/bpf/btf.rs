@@ -22,6 +22,9 @@ pub fn offsets() -> Result<Offsets> {
     };
     let (task, signal, pid) = (find("task_struct")?, find("signal_struct")?, find("pid")?);
     let (dentry, vma) = (find("dentry")?, find("vm_area_struct")?);
+    let inode = find("inode")?;
+    // A `timespec64` under one name or another, until Linux 6.11 split it.
+    let timespec = at(&inode, "i_mtime").or_else(|_| at(&inode, "__i_mtime")).ok();
     Ok(Offsets {
         task_tgid: at(&task, "tgid")?,
         task_mm: at(&task, "mm")?,
@@ -45,6 +48,15 @@ pub fn offsets() -> Result<Offsets> {
         dentry_superblock: at(&dentry, "d_sb")?,
         superblock_magic: at(&find("super_block")?, "s_magic")?,
         vma_end: at(&vma, "vm_end")?,
+        task_signal_stack: at(&task, "sas_ss_sp")?,
+        task_signal_stack_size: at(&task, "sas_ss_size")?,
+        dentry_inode: at(&dentry, "d_inode")?,
+        inode_number: at(&inode, "i_ino")?,
+        inode_size: at(&inode, "i_size")?,
+        inode_modified_seconds: timespec.map_or_else(|| at(&inode, "i_mtime_sec"), Ok)?,
+        inode_modified_nanos: timespec
+            .map_or_else(|| at(&inode, "i_mtime_nsec"), |it| Ok(it + 8))?,
+        task_thread_pointer: at(&task, "thread")? + at(&find("thread_struct")?, "fsbase")?,
     })
 }
 

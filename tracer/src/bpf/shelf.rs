@@ -40,7 +40,8 @@ impl Shelf {
         let index =
             index.with_context(|| format!("cannot trace more than {PROCESSES} processes"))?;
         let slot = BookSlot { shelf: self.clone(), index, pid };
-        let controls = Controls { ledger, epoch: ledger << 32, ..Controls::default() };
+        let controls =
+            Controls { ledger, process: ledger, epoch: ledger << 32, ..Controls::default() };
         // SAFETY: no process is listed with this slot yet.
         unsafe { slot.book().write_volatile(Book { controls, ..Book::default() }) };
         self.processes.insert(pid, &index).context("cannot list the process in the kernel")?;

@@ -93,7 +93,7 @@ impl Traced {
     fn on_code(&mut self, workshop: &mut Workshop, event: &Event, name: &[u64]) -> Result<()> {
         self.seen.holds.extend((event.argument != 0).then_some(event.argument as i32));
         // Stands if the file is unmapped before it can be read.
-        let name: Vec<u8> = FileName(name.try_into()?).bytes().collect();
+        let name: Vec<u8> = FileName(name[..8].try_into()?).bytes().collect();
         self.program
             .names
             .entry(event.owner)

@@ -1,0 +1,39 @@
+//! Walking the frames of interpreted and JIT-compiled code: one file a runtime.
+#![allow(dead_code, reason = "for the runtimes' files")]
+
+use tracer_common::book::Book;
+use tracer_common::frame::FrameKind;
+use tracer_common::ledger::key;
+use tracer_common::runtimes::LAYOUT_WORDS;
+
+use crate::frames::Context;
+use crate::maps::{RUNTIME_LAYOUTS, entry};
+
+/// What a runtime did with the frame at `thread.walk.registers`.
+#[derive(PartialEq, Eq)]
+pub enum Visit {
+    /// The walk records it as a native frame, after any that the runtime pushed, and steps over it.
+    Native,
+    /// The runtime has pushed what there was to push and set the registers for the next round.
+    Stepped,
+    /// The stack cannot be followed further.
+    Broken,
+}
+
+/// Offers a frame to the process's runtimes. `thread.frame` has been looked up for it.
+#[inline(always)]
+pub fn visit(_context: &mut Context) -> Visit {
+    Visit::Native
+}
+
+/// The layout that the tracer has published for the process's runtime of this kind.
+#[inline(always)]
+fn layout<T>(book: &Book, kind: FrameKind) -> Option<&'static T> {
+    const { assert!(size_of::<T>() <= LAYOUT_WORDS * 8) };
+    if book.controls.flags & kind.flag() == 0 {
+        return None;
+    }
+    let words = entry(&RUNTIME_LAYOUTS, key(book.controls.process, kind as u64))?;
+    // SAFETY: the words are enough for a `T`, and every layout is plain integers.
+    Some(unsafe { &*words.as_ptr().cast() })
+}
