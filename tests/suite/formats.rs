@@ -1,11 +1,9 @@
-//! Profiles in `go tool pprof`, and pages and flame graphs in Chromium.
+//! Profiles in `go tool pprof`, and flame graphs in Chromium.
 
 use std::path::Path;
 use std::process::Command;
 
-use nmt_trace_tests::{
-    Browser, Program, Trace, render_to, sample_snapshot, snapshot_with_sites, stdout_of,
-};
+use nmt_trace_tests::{Browser, Program, Trace, render_to, sample_snapshot, stdout_of};
 
 const HOSTILE: &str = "<script>document.title='run'</script><img src=x onerror=alert(1)>";
 
@@ -68,63 +66,11 @@ fn hostile_snapshot(bytes: u64) -> String {
 }
 
 #[test]
-fn the_page_loads_cleanly_zooms_and_keeps_names_as_text() {
-    let (directory, mut browser) = (tempfile::tempdir().unwrap(), Browser::start());
-    let snapshots = [hostile_snapshot(2 << 20), hostile_snapshot(1 << 20)];
-    for (name, snapshots, size) in
-        [("one.html", &snapshots[1..], "1.0MB (4.7%)"), ("diff.html", &snapshots, "1.0MB (-1.0MB)")]
-    {
-        browser.open(&render_to(directory.path(), name, snapshots));
-        assert!(browser.evaluate("document.title").as_str().unwrap().ends_with(HOSTILE));
-        assert_eq!(browser.evaluate("document.querySelectorAll('script, img').length"), 2);
-        assert!(
-            browser
-                .evaluate("document.querySelector('.suspects').innerText")
-                .to_string()
-                .contains("deflateInit2_")
-        );
-
-        let frame = |text: &str| {
-            format!(
-                "[...document.querySelectorAll('.frames button')].find(b => b.textContent == {text:?})"
-            )
-        };
-        let share = format!(
-            "{}.offsetWidth / document.querySelector('.frames').offsetWidth",
-            frame(HOSTILE)
-        );
-        assert!(browser.evaluate(&share).as_f64().unwrap() < 0.1);
-        browser.evaluate(&format!("{}.click()", frame(HOSTILE)));
-        assert_eq!(browser.evaluate(&share), 1);
-        assert!(browser.evaluate(&format!("{}?.title", frame("main"))).is_null());
-        assert_eq!(
-            browser.evaluate("document.querySelector('output').textContent"),
-            format!("{size} {HOSTILE}")
-        );
-        browser.evaluate(&format!("{}.click()", frame("all")));
-        assert!(browser.evaluate(&share).as_f64().unwrap() < 0.1);
-    }
-    assert!(browser.complaints.is_empty(), "{:?}", browser.complaints);
-}
-
-#[test]
 fn the_svg_flame_graph_loads_cleanly_and_keeps_names_as_text() {
     let (directory, mut browser) = (tempfile::tempdir().unwrap(), Browser::start());
     browser.open(&render_to(directory.path(), "flame.svg", &[hostile_snapshot(1 << 20)]));
     let titles = browser
         .evaluate("[...document.querySelectorAll('#frames title')].map(t => t.textContent).join()");
     assert!(titles.as_str().unwrap().contains(&format!("{HOSTILE} (1,048,576 bytes")), "{titles}");
-    assert!(browser.complaints.is_empty(), "{:?}", browser.complaints);
-}
-
-#[test]
-fn a_page_of_50_000_sites_is_under_5_mb_and_loses_no_bytes() {
-    let (directory, mut browser) = (tempfile::tempdir().unwrap(), Browser::start());
-    let page = render_to(directory.path(), "large.html", &[snapshot_with_sites(50_000)]);
-    assert!(page.metadata().unwrap().len() < 5_000_000);
-    browser.open(&page);
-    let total: u64 = (1..=50_000).map(|rank| 64 + (1 << 24) / rank).sum();
-    let shown = browser.evaluate("document.querySelector('output').textContent");
-    assert_eq!(shown, format!("{}MB (100.0%) all", (total as f64 / 1048576.0).round()));
     assert!(browser.complaints.is_empty(), "{:?}", browser.complaints);
 }

@@ -6,7 +6,7 @@ use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::{Spawned, eventually};
+use crate::{Spawned, eventually, stdout_of};
 
 pub struct Browser {
     /// Exceptions, console errors and requests for anything but the page itself.
@@ -65,6 +65,70 @@ impl Browser {
         let mut reply = self.call("Runtime.evaluate", request);
         assert!(reply["exceptionDetails"].is_null(), "{expression}: {reply}");
         reply["result"]["value"].take()
+    }
+
+    /// What a reader sees in the first element that `selector` matches.
+    #[track_caller]
+    pub fn text(&mut self, selector: &str) -> String {
+        let text = self.evaluate(&format!("document.querySelector({}).innerText", json!(selector)));
+        text.as_str().expect("an HTML element").into()
+    }
+
+    /// The same for every match.
+    #[track_caller]
+    pub fn texts(&mut self, selector: &str) -> Vec<String> {
+        let all = format!("[...document.querySelectorAll({})]", json!(selector));
+        let texts = self.evaluate(&format!("{all}.map(element => element.innerText)"));
+        serde_json::from_value(texts).expect("HTML elements")
+    }
+
+    /// Presses a key by its name in the DOM, such as `Escape`.
+    #[track_caller]
+    pub fn press(&mut self, key: &str) {
+        // A button is pressed by the character, not by the key.
+        let text = if key == "Enter" { "\r" } else { "" };
+        self.call("Input.dispatchKeyEvent", json!({"type": "keyDown", "key": key, "text": text}));
+        self.call("Input.dispatchKeyEvent", json!({"type": "keyUp", "key": key}));
+    }
+
+    /// Replaces a field's text at one stroke, with no key pressed.
+    #[track_caller]
+    pub fn paste(&mut self, selector: &str, text: &str) {
+        let field = format!("document.querySelector({})", json!(selector));
+        self.evaluate(&format!("{field}.focus(), {field}.select()"));
+        self.call("Input.insertText", json!({"text": text}));
+    }
+
+    /// Moves the mouse over an element, `across` its width from 0 to 1.
+    #[track_caller]
+    pub fn hover(&mut self, selector: &str, across: f64) {
+        let element = format!("document.querySelector({})", json!(selector));
+        self.evaluate(&format!("{element}.scrollIntoView()"));
+        let area = self.evaluate(&format!("{element}.getBoundingClientRect().toJSON()"));
+        let edge = |name: &str| area[name].as_f64().expect("a length");
+        let (x, y) = (edge("x") + across * edge("width"), edge("y") + edge("height") / 2.0);
+        self.call("Input.dispatchMouseEvent", json!({"type": "mouseMoved", "x": x, "y": y}));
+    }
+
+    /// Lays pages out as a phone of this width in CSS pixels does.
+    pub fn be_phone(&mut self, width: u32) {
+        let screen = json!({"width": width, "height": 844, "deviceScaleFactor": 1, "mobile": true});
+        self.call("Emulation.setDeviceMetricsOverride", screen);
+    }
+
+    /// For the pages opened from now on. `evaluate` still works.
+    pub fn disable_scripts(&mut self) {
+        self.call("Emulation.setScriptExecutionDisabled", json!({"value": true}));
+    }
+
+    /// Prints the page with the default settings, which leave backgrounds out.
+    #[track_caller]
+    pub fn print_to(&mut self, pdf: &Path) {
+        let encoded = pdf.with_extension("base64");
+        let printed = self.call("Page.printToPDF", json!({}));
+        std::fs::write(&encoded, printed["data"].as_str().expect("a PDF")).expect("save the PDF");
+        let decode = r#"base64 --decode "$1" > "$2""#;
+        stdout_of(Command::new("sh").args(["-c", decode, "sh"]).args([&encoded, pdf]));
     }
 
     #[track_caller]

@@ -1,14 +1,27 @@
-//! One self-contained page. The templates escape every name; the script only sets `textContent`.
+//! One self-contained page. The templates escape every name; the scripts only set `textContent`.
 
-mod charts;
+mod axes;
+mod cell;
+mod findings;
 mod flame;
+mod flame_tree;
+mod overview;
+mod readings;
 mod section;
+mod sites;
+mod sizes;
+mod stack;
+mod survival;
+mod tables;
+mod timeline;
+mod weights;
 
 use anyhow::Result;
 use askama::Template;
 
+use self::cell::Cell;
 use self::section::Section;
-use super::{Options, stacks};
+use super::{Options, View, estimates};
 use crate::model::diff::{Pair, ProcessDiff, compare};
 use crate::model::printable;
 use crate::model::scale::human;
@@ -28,11 +41,11 @@ struct Report<'a> {
 
 pub fn snapshot(snapshot: &Snapshot, options: &Options) -> Result<Vec<u8>> {
     let books: Vec<ProcessDiff> = snapshot.processes.iter().map(ProcessDiff::unchanged).collect();
-    page(&books, None, snapshot, options)
+    page(&books, None, snapshot, options, View::default())
 }
 
 pub fn diff(before: &Snapshot, after: &Snapshot, options: &Options) -> Result<Vec<u8>> {
-    page(&compare(before, after), Some(before), after, options)
+    page(&compare(before, after), Some(before), after, options, View::default())
 }
 
 fn page(
@@ -40,18 +53,19 @@ fn page(
     baseline: Option<&Snapshot>,
     snapshot: &Snapshot,
     options: &Options,
+    view: View,
 ) -> Result<Vec<u8>> {
     let is_diff = baseline.is_some();
-    let with_sites = |books: &&ProcessDiff| {
-        if is_diff { books.sites.is_some() } else { books.process.sites.is_some() }
-    };
-    let flame_bytes = FLAME_BYTES / processes.iter().filter(with_sites).count().max(1);
-    let sections = processes.iter().map(|books| {
-        let stacks =
-            || if is_diff { stacks::of_diff(books) } else { stacks::of_process(books.process) };
-        let flame =
-            with_sites(&books).then(|| flame::draw(&stacks(), is_diff, flame_bytes)).flatten();
-        Section { books, is_diff, now: snapshot.taken_at, top: options.top, flame }
+    // A process that has exited may have two graphs.
+    let graphs = processes.iter().map(|books| books.process).filter(|it| it.sites.is_some());
+    let graphs: usize = graphs.map(|process| 1 + usize::from(process.exited)).sum();
+    let sections = processes.iter().map(|books| Section {
+        books,
+        baseline: baseline.map(|old| old.taken_at),
+        now: snapshot.taken_at,
+        top: options.top,
+        view,
+        flame_bytes: FLAME_BYTES / graphs.max(1),
     });
 
     let subject = match processes {
@@ -61,7 +75,7 @@ fn page(
     let against = baseline.map(|old| format!(", against a baseline of {:.0}", old.taken_at));
     let tracer = Pair { before: baseline.unwrap_or(snapshot).tracer, after: snapshot.tracer };
     let overhead = |bytes: Pair<Option<u64>>| match bytes.known() {
-        Some(bytes) => format!("{} {}", human(bytes.after), section::change(bytes)),
+        Some(bytes) => format!("{} {}", human(bytes.after), Cell::size(bytes).change),
         None => "unknown".into(),
     };
     let report = Report {

@@ -1,71 +1,49 @@
-//! What the page says about one process.
-
-use std::cmp::Reverse;
+//! One process, or its change, as every part of the page sees it.
 
 use jiff::Timestamp;
 
-use super::charts::{self, Chart, MAX_CHARTS, SizeTable, share};
-use super::flame::Flame;
-use crate::model::diff::{Pair, ProcessDiff};
-use crate::model::scale::{human, human_delta};
-use crate::model::site::Site;
-use crate::model::snapshot::Category;
+use crate::model::diff::{CategoryDiff, Pair, ProcessDiff};
+use crate::model::printable;
+use crate::model::snapshot::{Category, builtin};
 use crate::model::usage::Usage;
-use crate::model::{printable, verdict};
-use crate::render::remarks;
+use crate::render::estimates::Spread;
+use crate::render::{View, remarks};
 
-/// Bars in a chart; the rest are summed.
-const MAX_BARS: usize = 8;
+/// Categories that get size classes and a survival curve.
+const MAX_MALLOC_USERS: usize = 12;
+
+/// `Allocator` without the blocks that other categories are charged for.
+pub const ALLOCATOR_REST: &str = "Allocator, less live blocks";
 
 pub struct Section<'a> {
     pub books: &'a ProcessDiff<'a>,
-    pub is_diff: bool,
+    /// When the earlier snapshot of a diff was taken.
+    pub baseline: Option<Timestamp>,
     pub now: Timestamp,
     pub top: usize,
-    pub flame: Option<Flame>,
-}
-
-/// A figure with its signed change, which is empty when there is none.
-pub struct Cell {
-    pub value: String,
-    pub change: String,
-}
-
-pub struct Bar {
-    pub name: String,
-    pub percent: f64,
-    pub cell: Cell,
-}
-
-pub struct SiteCard {
-    pub cell: Cell,
-    pub owner: String,
-    pub caption: String,
-    pub evidence: String,
-    pub frames: Vec<String>,
-}
-
-pub fn change(bytes: Pair<u64>) -> String {
-    if bytes.delta() == 0 { String::new() } else { human_delta(bytes.before, bytes.after) }
-}
-
-impl Cell {
-    fn size(bytes: Pair<u64>) -> Self {
-        Self { value: human(bytes.after), change: change(bytes) }
-    }
-
-    fn count(count: Pair<u64>) -> Self {
-        let change =
-            if count.delta() == 0 { String::new() } else { format!("{:+}", count.delta()) };
-        Self { value: count.after.to_string(), change }
-    }
-
-    pub fn grew(&self) -> bool {
-        self.change.starts_with('+')
-    }
+    pub view: View,
+    /// One flame graph's share of the page.
+    pub flame_bytes: usize,
 }
 
 impl<'a> Section<'a> {
+    pub fn is_diff(&self) -> bool {
+        self.baseline.is_some()
+    }
+
+    /// A program that has exited has freed most of what it held, so its peaks say more.
+    pub fn leads_with_peaks(&self) -> bool {
+        self.books.process.exited && !self.is_diff()
+    }
+
+    pub fn has_sites(&self) -> bool {
+        if self.is_diff() { self.books.sites.is_some() } else { self.books.process.sites.is_some() }
+    }
+
+    pub fn has_malloc(&self) -> bool {
+        self.books.total.after.malloc.bytes.is_some()
+    }
+
     pub fn name(&self) -> String {
         printable(&format!("{} ({})", self.books.process.comm, self.books.process.pid))
     }
@@ -92,147 +70,52 @@ impl<'a> Section<'a> {
         remarks::mark(self.books.malloc_state())
     }
 
-    pub fn tiles(&self) -> Vec<(String, Cell)> {
-        let (books, total) = (self.books, &self.books.total);
-        let size = |bytes: Pair<Option<u64>>| bytes.known().map(Cell::size);
-        let count = |count: Pair<Option<u64>>| count.known().map(Cell::count);
-        let tiles = [
-            ("Resident", size(books.figure(|p| p.total.resident))),
-            ("Committed", size(total.map(|usage| Some(usage.committed)))),
-            (&format!("Malloc{}", self.mark()), size(total.map(|usage| usage.malloc.bytes))),
-            ("Unreconciled", books.figure(|p| p.total.unreconciled).or_zero().map(Cell::size)),
-            ("Threads", count(books.figure(|p| p.threads))),
-            ("Instance classes", count(books.figure(|p| Some(p.classes?.instance)))),
-            ("Array classes", count(books.figure(|p| p.classes?.array))),
-            ("Metadata used", size(books.figure(|p| Some(p.jvm.as_ref()?.metadata?.used)))),
-            ("Class space used", size(books.figure(|p| Some(p.jvm.as_ref()?.class_space?.used)))),
-        ];
-        tiles.into_iter().filter_map(|(name, cell)| Some((name.to_owned(), cell?))).collect()
+    /// Follows the title of what a diff cannot count from its baseline.
+    pub fn whole_trace(&self) -> &'static str {
+        if self.is_diff() { ", over the whole trace" } else { "" }
     }
 
-    pub fn resident_bars(&self) -> Vec<Bar> {
-        self.bars(|usage| usage.mmap.resident)
+    /// The name under which a category's `committed` is shown. Plain `Allocator` means its mappings.
+    pub fn holder_name(&self, category: &str) -> String {
+        let is_net = category == builtin::ALLOCATOR && self.has_malloc();
+        printable(if is_net { ALLOCATOR_REST } else { category })
     }
 
-    pub fn malloc_bars(&self) -> Vec<Bar> {
-        self.bars(|usage| usage.malloc.bytes)
+    pub fn malloc_users(&self) -> impl Iterator<Item = &'a Category> + use<'a> {
+        self.books.process.malloc_users().into_iter().take(MAX_MALLOC_USERS)
     }
 
-    /// By size, and in a diff by the size of the change.
-    fn bars(&self, read: fn(&Usage) -> Option<u64>) -> Vec<Bar> {
-        let length = |bytes: Pair<u64>| {
-            if self.is_diff { bytes.before.abs_diff(bytes.after) } else { bytes.after }
-        };
-        let mut rows: Vec<(String, Pair<u64>)> = (self.books.categories.iter())
-            .filter_map(|category| {
-                Some((printable(category.name), category.usage.map(read).known()?))
-            })
-            .filter(|&(_, bytes)| length(bytes) > 0)
-            .collect();
-        rows.sort_by_key(|&(_, bytes)| Reverse(length(bytes)));
-        if rows.len() > MAX_BARS {
-            let mut rest = (format!("{} others", rows.len() - MAX_BARS + 1), Pair::default());
-            rows.drain(MAX_BARS - 1..).for_each(|(_, bytes)| rest.1.add(bytes));
-            rows.push(rest);
+    /// The spread of sampled malloc figures; in a diff, of both sides together.
+    pub fn spread(&self, bytes: Pair<u64>, count: Pair<u64>) -> Spread {
+        let gaps = self.books.sides.map(|side| side.and_then(|process| process.sample_bytes));
+        let after = Spread::of(bytes.after, count.after, gaps.after);
+        if !self.is_diff() {
+            return after;
         }
-        let longest = rows.iter().map(|&(_, bytes)| length(bytes)).fold(0, u64::max);
-        let bar = |(name, bytes)| Bar {
-            name,
-            percent: share(length(bytes), longest),
-            cell: Cell::size(bytes),
-        };
-        rows.into_iter().map(bar).collect()
+        after.plus(Spread::of(bytes.before, count.before, gaps.before))
     }
 
-    pub fn suspects(&self) -> Vec<SiteCard> {
-        let suspects = self.books.sides.after.map(verdict::suspects).unwrap_or_default();
-        suspects
-            .into_iter()
-            .take(self.top)
-            .map(|site| card(site, Pair::same(site.live_bytes())))
-            .collect()
+    pub fn live_spread(&self, usage: &Pair<Usage>) -> Spread {
+        let bytes = usage.map(|usage| usage.malloc.bytes.unwrap_or(0));
+        self.spread(bytes, usage.map(|usage| usage.malloc.count.unwrap_or(0)))
     }
 
-    pub fn no_suspects(&self) -> String {
-        match self.books.process.sites {
-            Some(_) => remarks::no_suspects(self.books.process),
-            None => "not looked for; that takes --level detail".into(),
-        }
+    /// By size class where there are any, since a mean size hides a single sample of small blocks.
+    pub fn category_spread(&self, category: &CategoryDiff) -> Spread {
+        let process = self.books.process;
+        let found = process.categories.iter().find(|it| it.name == category.name);
+        let classes = found.filter(|_| !self.is_diff()).into_iter().flat_map(|it| &it.size_classes);
+        let spreads = classes.map(|it| Spread::of(it.bytes, it.count, process.sample_bytes));
+        spreads.reduce(Spread::plus).unwrap_or_else(|| self.live_spread(&category.usage))
     }
 
-    /// The largest sites, and in a diff those that changed most.
-    pub fn sites(&self) -> Vec<SiteCard> {
-        if self.is_diff {
-            let changed =
-                self.books.sites.iter().flatten().filter(|diff| diff.live_bytes().delta() != 0);
-            return changed.take(self.top).map(|diff| card(diff.site, diff.live_bytes())).collect();
-        }
-        let held = self
-            .books
-            .process
-            .sites
-            .iter()
-            .flatten()
-            .filter(|site| site.live_bytes() > 0 && !site.backs_malloc());
-        held.take(self.top).map(|site| card(site, Pair::same(site.live_bytes()))).collect()
+    pub fn total_spread(&self) -> Spread {
+        let spreads = self.books.categories.iter().map(|it| self.category_spread(it));
+        spreads.fold(Spread::default(), Spread::plus)
     }
 
-    pub fn timeline(&self) -> Vec<Chart> {
-        charts::timeline(self.books.process)
-    }
-
-    /// The total, then every category with a figure. None is a figure that is zero throughout or was not measured.
-    pub fn table(&self) -> Vec<(String, [Option<Cell>; 9])> {
-        let row = |name: &str, usage: &Pair<Usage>| {
-            let figure = |read: fn(&Usage) -> Option<u64>| {
-                usage.map(read).known().filter(|f| f.larger() > 0)
-            };
-            let peak = |peak: u64| (peak > 0).then(|| Cell::size(Pair::same(peak)));
-            let cells = [
-                figure(|usage| usage.mmap.resident).map(Cell::size),
-                figure(|usage| Some(usage.committed)).map(Cell::size),
-                figure(|usage| Some(usage.reserved)).map(Cell::size),
-                figure(|usage| usage.malloc.bytes).map(Cell::size),
-                figure(|usage| usage.malloc.count).map(Cell::count),
-                peak(usage.after.malloc.peak_bytes.unwrap_or(0)),
-                figure(|usage| Some(usage.mmap.committed)).map(Cell::size),
-                peak(usage.after.mmap.peak_committed),
-                figure(|usage| Some(usage.arena.map_or(0, |arena| arena.bytes))).map(Cell::size),
-            ];
-            (printable(name), cells)
-        };
-        let categories =
-            self.books.categories.iter().map(|category| row(category.name, &category.usage));
-        [row("Total", &self.books.total)]
-            .into_iter()
-            .chain(categories.filter(|(_, cells)| cells.iter().any(Option::is_some)))
-            .collect()
-    }
-
-    pub fn size_tables(&self) -> Vec<SizeTable<'a>> {
-        self.malloc_users()
-            .filter_map(|user| charts::sizes(&user.name, &user.size_classes))
-            .collect()
-    }
-
-    pub fn survival(&self) -> Vec<Chart> {
-        self.malloc_users()
-            .filter_map(|user| charts::survival(&user.name, user.ages.as_ref()?))
-            .collect()
-    }
-
-    fn malloc_users(&self) -> impl Iterator<Item = &'a Category> {
-        self.books.process.malloc_users().into_iter().take(MAX_CHARTS)
-    }
-}
-
-fn card(site: &Site, bytes: Pair<u64>) -> SiteCard {
-    let frames = site.stack.iter().map(|frame| frame.describe()).chain(site.gap());
-    SiteCard {
-        cell: Cell::size(bytes),
-        owner: printable(&format!("by {} in {}", site.kind.name(), site.category)),
-        caption: printable(&site.caption()),
-        evidence: printable(&site.judgement().filter(|_| bytes.after > 0).unwrap_or_default()),
-        frames: frames.map(|frame| printable(&frame)).collect(),
+    pub fn peak_spread(&self, usage: &Usage) -> Spread {
+        let (bytes, count) = (usage.malloc.peak_bytes, usage.malloc.peak_count);
+        Spread::of(bytes.unwrap_or(0), count.unwrap_or(0), self.books.process.sample_bytes)
     }
 }
