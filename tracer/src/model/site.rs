@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::code;
+use super::floors::FloorHistory;
 pub use super::frame::{Frame, Language};
 use super::usage::Usage;
 
@@ -31,6 +32,15 @@ pub struct Site {
     /// How fast the floor of a leak rises.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leak_bytes_per_hour: Option<u64>,
+    /// What the site held when the process's total of its kind, malloc or committed, was at its peak.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bytes_at_peak: Option<u64>,
+    /// What the site gained and never gave back, after the first quarter of the trace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub growth_bytes: Option<u64>,
+    /// Lets sites be judged together once their frames have names. It is not saved.
+    #[serde(skip)]
+    pub floors: Option<FloorHistory>,
 }
 
 impl Site {

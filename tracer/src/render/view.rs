@@ -38,7 +38,7 @@ impl Sort {
             (Self::Allocated, _) => site.usage.malloc.allocated_bytes.unwrap_or(0),
             (Self::Growth, _) => {
                 let leaked = (site.verdict == Some(Verdict::Leak)).then(|| site.live_bytes());
-                leaked.unwrap_or(0)
+                site.growth_bytes.or(leaked).unwrap_or(0)
             }
         }
     }

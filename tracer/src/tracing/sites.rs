@@ -67,6 +67,7 @@ pub fn list(traced: &Traced, counters: &Counters, unit: Duration) -> (Vec<Unname
             kind,
             usage,
             label,
+            ..Site::default()
         };
         if program.heap.as_ref().is_some_and(|heap| heap.frozen_at.is_none()) {
             verdict::excuse_allocator(&mut site);

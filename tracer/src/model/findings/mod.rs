@@ -17,6 +17,7 @@ pub fn of(process: &Process) -> Cow<'_, [Finding]> {
 /// The last step of a snapshot: fills in the findings, and drops the floors that they rest on.
 pub fn conclude(process: &mut Process) {
     process.findings = Some(find(process));
+    process.sites.iter_mut().flatten().for_each(|site| site.floors = None);
 }
 
 /// What to say of a process that has no findings.
