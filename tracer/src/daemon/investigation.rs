@@ -7,8 +7,9 @@ use humantime::format_duration;
 
 use super::archive::Archive;
 use super::watch::Watch;
+use crate::model::finding::FindingKind;
 use crate::model::scale::human;
-use crate::model::site::{Site, SiteKind, Verdict};
+use crate::model::site::{Frame, Site, SiteKind, Verdict};
 use crate::model::snapshot::{Level, MallocState, Process, Snapshot, builtin};
 use crate::tracing::Plan;
 
@@ -159,6 +160,13 @@ fn judge(process: &mut Process, cut_short: Option<String>) -> Finding {
         let hint = largest.map(|site| format!("; most new mappings were made {}", place(site)));
         return Finding::NoVerdict(why + &hint.unwrap_or_default());
     }
+    let found = process.findings.iter().flatten().find(|it| it.kind == FindingKind::Leak);
+    if let Some(leak) = found {
+        let rate = leak.bytes_per_hour.map(|rate| format!("of {} an hour ", human(rate)));
+        let category = leak.category.as_deref().unwrap_or(builtin::UNKNOWN);
+        let place = leak.frame.as_deref().map_or_else(|| format!("in {category}"), place_of_frame);
+        return Finding::Leak(rate.unwrap_or_default() + &place);
+    }
     // The allocator's own mappings grow with any malloc leak, and only echo it.
     let leaks = sites.iter().filter(|site| site.verdict == Some(Verdict::Leak));
     let echo = |site: &Site| site.category == builtin::ALLOCATOR;
@@ -189,19 +197,21 @@ fn why_at_maps(process: Option<&Process>, plan: Plan) -> String {
 }
 
 fn place(site: &Site) -> String {
-    match site.own_frames().first() {
-        Some(frame) => match &frame.function {
-            Some(function) => format!("in {function} ({})", frame.module),
-            None => format!("in {}", frame.module),
-        },
-        None => format!("in {}", site.category),
+    let frame = site.own_frames().first();
+    frame.map_or_else(|| format!("in {}", site.category), |frame| place_of_frame(frame))
+}
+
+fn place_of_frame(frame: &Frame) -> String {
+    let line = frame.file.as_ref().zip(frame.line).map(|(file, line)| format!(" at {file}:{line}"));
+    match &frame.function {
+        Some(function) => format!("in {function} ({}){}", frame.module, line.unwrap_or_default()),
+        None => format!("in {}", frame.module),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::site::Frame;
 
     fn site(kind: SiteKind, category: &str, function: &str, verdict: Verdict, rate: u64) -> Site {
         let frame = |function: &str, module: &str| Frame {

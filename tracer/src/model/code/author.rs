@@ -149,12 +149,20 @@ fn go(function: &str, file: &str) -> Author {
     }
 }
 
-fn is_interpreter(module: &str) -> bool {
-    const FILES: &[&str] = &["java", "node", "nodejs", "libjava.so", "libjli.so", "libjvm.so"];
+/// The language whose interpreter a file is, by its base name.
+pub(crate) fn interpreter(module: &str) -> Option<Language> {
     let python = module.strip_prefix("lib").unwrap_or(module).strip_prefix("python");
-    FILES.contains(&module)
-        || module.starts_with("libnode.so")
-        || python.is_some_and(|version| version.chars().next().is_none_or(|c| c.is_ascii_digit()))
+    match module {
+        "java" | "libjava.so" | "libjli.so" | "libjvm.so" => Some(Language::Java),
+        "node" | "nodejs" => Some(Language::JavaScript),
+        _ if module.starts_with("libnode.so") => Some(Language::JavaScript),
+        _ if python?.chars().next().is_none_or(|c| c.is_ascii_digit()) => Some(Language::Python),
+        _ => None,
+    }
+}
+
+fn is_interpreter(module: &str) -> bool {
+    interpreter(module).is_some()
 }
 
 fn native(function: &str, file: &str, module: &str, interpreted: bool) -> Author {

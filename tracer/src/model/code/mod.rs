@@ -8,7 +8,7 @@ mod tests;
 
 use std::sync::Arc;
 
-pub(crate) use author::{Author, authors, each_author};
+pub(crate) use author::{Author, authors, each_author, interpreter};
 pub(crate) use names::{place, short_name};
 pub(crate) use package::package;
 

@@ -1,6 +1,7 @@
 //! Lines two snapshots up: processes, then categories, then sites.
 
 mod pair;
+mod reassigned;
 mod sites;
 
 use std::collections::{HashMap, HashSet};
@@ -90,7 +91,7 @@ impl<'a> ProcessDiff<'a> {
         let by_name: Pair<HashMap<&str, &Usage>> =
             listed.map(|list| list.iter().map(|c| (c.name.as_str(), &c.usage)).collect());
         let mut seen = HashSet::new();
-        let categories = (listed.after.iter().chain(listed.before))
+        let mut categories: Vec<CategoryDiff> = (listed.after.iter().chain(listed.before))
             .map(|category| category.name.as_str())
             .filter(|&name| seen.insert(name))
             .map(|name| CategoryDiff {
@@ -98,6 +99,7 @@ impl<'a> ProcessDiff<'a> {
                 usage: by_name.map(|side| comparable(side.get(name).copied())),
             })
             .collect();
+        let rebased = reassigned::rebase(both, &mut categories);
 
         let with_sites = both.before.sites.is_some() && both.after.sites.is_some();
         Self {
@@ -106,7 +108,7 @@ impl<'a> ProcessDiff<'a> {
             total: sides.map(|side| comparable(side.map(|process| &process.total.usage))),
             categories,
             sites: with_sites.then(|| sites::compare(sides, with_malloc)),
-            notices: notices(sides),
+            notices: notices(sides).into_iter().chain(rebased).collect(),
         }
     }
 

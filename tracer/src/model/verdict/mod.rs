@@ -6,6 +6,7 @@ mod tests;
 
 use std::time::Duration;
 
+use self::rise::Rise;
 use super::floors::Span;
 pub use super::floors::{FloorHistory, Floors};
 use super::scale::human;
@@ -14,7 +15,7 @@ use super::snapshot::{Process, builtin};
 use super::words::span;
 
 /// No verdict rests on fewer spans.
-const MIN_SPANS: usize = 8;
+pub(crate) const MIN_SPANS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Judgement {
@@ -24,6 +25,14 @@ pub struct Judgement {
 }
 
 impl Floors {
+    /// The rise of the floor, if it is steady enough for a leak, and its rate in bytes an hour.
+    pub(crate) fn rise(&self, unit: Duration, noise_bytes: u64) -> Option<(Rise, u64)> {
+        let rise = rise::find(&self.spans, noise_bytes)?;
+        let span_hours = unit.as_secs_f64() * self.stride as f64 / 3600.0;
+        let per_hour = (rise.bytes_per_span / span_hours).round() as u64;
+        Some((rise, per_hour))
+    }
+
     /// `unit` is the length of a tick; `noise_bytes` the sampling interval, or 0 for exact figures.
     pub fn judge(&self, unit: Duration, noise_bytes: u64) -> Judgement {
         let time = |ticks: u64| span(unit.saturating_mul(ticks.try_into().unwrap_or(u32::MAX)));
@@ -40,11 +49,13 @@ impl Floors {
             );
         }
 
-        if let Some(rise) = rise::find(spans, noise_bytes) {
-            let span_hours = unit.as_secs_f64() * self.stride as f64 / 3600.0;
-            let per_hour = (rise.bytes_per_span / span_hours).round() as u64;
+        if let Some((rise, per_hour)) = self.rise(unit, noise_bytes) {
+            let lately = match rise.pause {
+                0 | 1 => " and keeps rising".to_owned(),
+                pause => format!(", though not in the last {}", since(count - pause)),
+            };
             let evidence = format!(
-                "floor rose from {} to {} in {} and keeps rising, {} an hour",
+                "floor rose from {} to {} in {}{lately}, {} an hour",
                 human(rise.from),
                 human(rise.to),
                 since(rise.first_span),
@@ -138,5 +149,10 @@ pub fn may_be_turnover(process: &Process) -> bool {
         }
     }
     let half = i128::from(leaked_bytes(process) / 2);
+    // An allocator that reserved its heap in advance grows only in resident memory.
+    let resident = || process.timeline.iter().flat_map(|it| it.anonymous.iter().flatten().copied());
+    if let Some((first, last)) = resident().next().zip(resident().next_back()) {
+        total = total.max(i128::from(last) - i128::from(first));
+    }
     process.late_attach && half > 0 && -allocator > half && total < half
 }

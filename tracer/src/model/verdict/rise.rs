@@ -7,6 +7,12 @@ pub struct Rise {
     pub from: u64,
     pub to: u64,
     pub bytes_per_span: f64,
+    /// Spans since the last step up.
+    pub pause: usize,
+    /// The pause is longer than any before it would lead one to expect.
+    pub has_stalled: bool,
+    /// Each third rose clearly less than the one before, as a filling cache does.
+    pub is_slowing: bool,
 }
 
 /// Looks at the whole history, then at its later half for a leak that began late.
@@ -23,7 +29,16 @@ pub fn find(spans: &[Span], noise_bytes: u64) -> Option<Rise> {
             && goes_on(&kept)
             && exceeds_sampling_error(&kept, noise_bytes)
             && (exceeds_wavering(&floors, &kept) || troughs_climb(&floors));
-        leaks.then(|| Rise { first_span, from, to, bytes_per_span: median_slope(&kept) })
+        let (longest_gap, pause) = rhythm(&kept).filter(|_| leaks)?;
+        Some(Rise {
+            first_span,
+            from,
+            to,
+            bytes_per_span: median_slope(&kept),
+            pause,
+            has_stalled: pause >= 3 && pause > 2 * longest_gap,
+            is_slowing: is_slowing(&kept),
+        })
     })
 }
 
@@ -45,15 +60,27 @@ fn growth(kept: &[u64]) -> u64 {
     kept[kept.len() - 1] - kept[0]
 }
 
-/// It rose several times, has not paused for longer than is its habit, and is not levelling off.
-fn goes_on(kept: &[u64]) -> bool {
+/// The longest gap between steps up, and the spans since the last. None for fewer than three steps.
+fn rhythm(kept: &[u64]) -> Option<(usize, usize)> {
     let count = kept.len();
     let least_step = growth(settled(kept)) / (8 * count as u64);
     let steps: Vec<usize> = (1..count).filter(|&at| kept[at] - kept[at - 1] > least_step).collect();
-    let [_, _, .., last_step] = steps[..] else { return false };
+    let [_, _, .., last_step] = steps[..] else { return None };
     let longest_gap = steps.windows(2).map(|two| two[1] - two[0]).fold(0, usize::max);
-    let pause = count - 1 - last_step;
+    Some((longest_gap, count - 1 - last_step))
+}
 
+fn is_slowing(kept: &[u64]) -> bool {
+    let (last, third) = (kept.len() - 1, (kept.len() - 1) / 3);
+    let [late, middle, early] =
+        [0, 1, 2].map(|back| (kept[last - back * third] - kept[last - (back + 1) * third]) as f64);
+    middle < 0.85 * early && late < 0.85 * middle && late < 0.6 * early
+}
+
+/// It rose several times, has not paused for longer than is its habit, and is not levelling off.
+fn goes_on(kept: &[u64]) -> bool {
+    let count = kept.len();
+    let Some((longest_gap, pause)) = rhythm(kept) else { return false };
     let settled = settled(kept);
     let middle = settled.len() / 2;
     let (early, late) = (growth(&settled[..=middle]), growth(&settled[middle..]));

@@ -1,0 +1,130 @@
+//! Sets the process's own growth against what is explained, and finds where the rest lies.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::groups::Group;
+use super::rising::{Doubt, Rising};
+use super::runtime::{self, Role};
+use super::trend::{Trend, at_rate};
+use crate::model::finding::{Basis, Finding, FindingKind};
+use crate::model::snapshot::{Process, builtin};
+
+/// Less growth than this, in the later half of a trace, is taken for noise.
+pub(super) const LEAST_GROWTH: u64 = 1 << 20;
+
+/// Growth that nothing accounts for.
+pub(super) struct Remainder<'a> {
+    pub bytes: u64,
+    /// It came about in this last part of the trace.
+    pub duration: Duration,
+    /// The category in whose mappings most of it lies.
+    pub category: Option<&'a str>,
+}
+
+pub(super) struct Accounts<'a> {
+    pub process: &'a Process,
+    pub groups: &'a [Group<'a>],
+    pub rising: &'a [Rising<'a>],
+    /// All but the `unexplained` one.
+    pub findings: &'a [Finding],
+}
+
+impl<'a> Accounts<'a> {
+    /// None unless the process was still growing at the end.
+    pub fn remainder(&self, trend: &Trend) -> Option<Remainder<'a>> {
+        let whole = trend.duration();
+        let [all, half, quarter] = [1, 2, 4].map(|part| trend.tail(whole / part).lasting_rise());
+        let unexplained = |growth: u64, duration| {
+            let explained = self.explained(duration).into_values().fold(0, u64::saturating_add);
+            growth.saturating_sub(explained)
+        };
+        let late = unexplained(half, whole / 2);
+        if !trend.is_long_enough() || quarter < half / 10 || late < LEAST_GROWTH.max(half / 4) {
+            return None;
+        }
+        // Far more in the earlier half was a start-up, and would overstate the rate.
+        let (bytes, duration) = match unexplained(all, whole) {
+            bytes if (late..late.saturating_mul(3)).contains(&bytes) => (bytes, whole),
+            _ => (late, whole / 2),
+        };
+        Some(Remainder { bytes, duration, category: self.locate(duration) })
+    }
+
+    /// The growth in the last `duration` that has a cause, by the category that it is resident in.
+    fn explained(&self, duration: Duration) -> BTreeMap<&'a str, u64> {
+        // A large block becomes resident only as it is filled, so its size explains nothing.
+        let bounded = (self.groups.iter())
+            .filter(|it| it.role != Role::Heap && !is_few_blocks(it) && it.history.is_some())
+            .filter(|it| it.is_bounded(self.process) && self.rising_of(it).is_none())
+            .map(|it| (it.resident_category(), it.with_overhead(it.gained_in(duration))));
+        let found = self.findings.iter().map(|finding| self.explained_by(finding, duration));
+        let mut explained = BTreeMap::<&str, u64>::new();
+        for (category, bytes) in bounded.chain(found).filter(|it| runtime::is_anonymous(it.0)) {
+            let sum = explained.entry(category).or_default();
+            *sum = sum.saturating_add(bytes);
+        }
+        explained
+    }
+
+    fn explained_by(&self, finding: &'a Finding, duration: Duration) -> (&'a str, u64) {
+        let bytes = match (finding.bytes_per_hour, finding.kind, finding.basis) {
+            (Some(rate), ..) => at_rate(rate, duration).min(finding.bytes),
+            // Only a peak during the trace leaves such a finding.
+            (None, FindingKind::Retention, Basis::Traced | Basis::Totals) => finding.bytes,
+            (None, ..) => 0,
+        };
+        let site = finding.sites.first().filter(|_| finding.kind == FindingKind::Leak);
+        match site.and_then(|&site| self.rising.iter().find(|it| it.group.has(site))) {
+            Some(leak) => (leak.group.resident_category(), leak.group.with_overhead(bytes)),
+            None => (finding.category.as_deref().unwrap_or(builtin::UNKNOWN), bytes),
+        }
+    }
+
+    fn locate(&self, duration: Duration) -> Option<&'a str> {
+        let (process, explained) = (self.process, self.explained(duration));
+        let series = &process.timeline.as_ref()?.series;
+        let has_resident = series.iter().any(|it| it.resident.iter().flatten().count() > 1);
+        let mut changes = BTreeMap::<&str, i128>::new();
+        for series in series.iter().filter(|it| runtime::is_anonymous(&it.category)) {
+            let trend = Trend::from_timeline(process, |_, point| match has_resident {
+                true => *series.resident.get(point)?,
+                false => series.committed.get(point).copied(),
+            });
+            let Some(trend) = trend.map(|it| it.tail(duration)) else { continue };
+            let known = explained.get(series.category.as_str()).copied().unwrap_or(0);
+            let change = i128::from(trend.last()) - i128::from(trend.first()) - i128::from(known);
+            changes.insert(&series.category, change);
+        }
+        // Memory from before attach that proved to be the allocator's has only changed its name.
+        let renamed = changes.get(builtin::UNKNOWN).map_or(0, |&change| change.min(0));
+        changes.entry(builtin::ALLOCATOR).and_modify(|change| *change += renamed);
+        changes.into_iter().filter(|it| it.1 > 0).max_by_key(|it| it.1).map(|it| it.0)
+    }
+
+    /// The entry of `rising` that has the group's largest site.
+    pub fn rising_of(&self, group: &Group) -> Option<&'a Rising<'a>> {
+        self.rising.iter().find(|it| it.group.has(group.members[0].0))
+    }
+
+    /// The group, not found to leak, that gained enough to hold most of the remainder.
+    pub fn holder(&self, remainder: &Remainder) -> Option<&'a Group<'a>> {
+        let gained = |group: &Group| match is_few_blocks(group) {
+            true => group.bytes,
+            false => group.with_overhead(group.gained_in(remainder.duration)),
+        };
+        let is_open = |group: &&Group| match self.rising_of(group) {
+            Some(rising) => rising.doubt.is_some_and(|doubt| doubt != Doubt::Turnover),
+            None => is_few_blocks(group) || !group.is_bounded(self.process),
+        };
+        (self.groups.iter())
+            .filter(|it| it.role != Role::Heap && gained(it) >= remainder.bytes / 2)
+            .filter(|it| remainder.category.is_none_or(|name| name == it.resident_category()))
+            .filter(is_open)
+            .max_by_key(|it| gained(it))
+    }
+}
+
+pub(super) fn is_few_blocks(group: &Group) -> bool {
+    group.is_malloc() && (1..=4).contains(&group.blocks()) && group.bytes >= LEAST_GROWTH
+}

@@ -1,0 +1,118 @@
+//! The `leak` findings.
+
+use std::time::Duration;
+
+use super::groups::Group;
+use super::rising::Rising;
+use super::runtime::{self, Role};
+use super::trend::Trend;
+use crate::model::code;
+use crate::model::finding::{Finding, FindingKind};
+use crate::model::scale::human;
+use crate::model::site::Language;
+use crate::model::snapshot::{Process, builtin};
+use crate::model::words::span;
+
+/// No leak of this size is a crumb.
+pub(super) const CRUMB_BYTES: u64 = 1 << 20;
+
+/// Those that are beyond doubt and are no crumbs.
+pub(super) fn accused<'a, 'b>(rising: &'b [Rising<'a>]) -> Vec<&'b Rising<'a>> {
+    let mut leaks: Vec<&Rising> = rising.iter().filter(|it| it.doubt.is_none()).collect();
+    let largest = leaks.iter().map(|it| it.group.bytes).fold(0, u64::max);
+    // An interpreter's own tables gain a few hundred kilobytes for a long time after it starts.
+    leaks.retain(|it| match it.group.role {
+        Role::Direct => it.group.bytes >= (largest / 200).clamp(64 << 10, CRUMB_BYTES),
+        _ => it.group.bytes >= CRUMB_BYTES,
+    });
+    leaks
+}
+
+pub(super) fn finding(process: &Process, leak: &Rising) -> Finding {
+    let Rising { group, bytes_per_hour, duration, .. } = leak;
+    let amount = amount(group.bytes, *duration, *bytes_per_hour);
+    let site = group.largest();
+    let heap = runtime::heap(process, &site.category).filter(|_| group.role == Role::Heap);
+    let (text, advice) = match heap {
+        Some(heap) => (format!("{} grew by {amount}.", capitalised(heap.name)), heap.advice),
+        None => (format!("{} kept {amount}{}.", group.place(), means(group)), advice(group)),
+    };
+    Finding {
+        text,
+        bytes_per_hour: Some(*bytes_per_hour),
+        evidence: Some(evidence(process, leak)),
+        advice: Some(advice),
+        ..group.finding(FindingKind::Leak, group.bytes)
+    }
+}
+
+/// `24.0MB in 30s (2.8GB an hour)`.
+pub(super) fn amount(bytes: u64, duration: Duration, bytes_per_hour: u64) -> String {
+    let time = if duration.is_zero() { String::new() } else { format!(" in {}", span(duration)) };
+    format!("{}{time} ({} an hour)", human(bytes), human(bytes_per_hour))
+}
+
+fn capitalised(text: &str) -> String {
+    text[..1].to_uppercase() + &text[1..]
+}
+
+/// How the memory was obtained, where that is not a plain malloc in the user's own file.
+fn means(group: &Group) -> String {
+    let site = group.largest();
+    let folded = code::fold(&site.stack);
+    match (site.category.as_str(), folded.callee) {
+        (builtin::THREAD, _) => " of thread stacks".into(),
+        (builtin::MAPPED_FILES, _) => " of mapped files".into(),
+        (builtin::SHARED_MEMORY, _) => " of shared memory".into(),
+        _ if is_direct_buffer(group) => " of direct buffers".into(),
+        _ if !group.is_malloc() => " of mappings".into(),
+        (_, Some(callee)) if folded.calls_library => format!(", through {}", code::place(callee)),
+        _ => String::new(),
+    }
+}
+
+fn is_direct_buffer(group: &Group) -> bool {
+    let mut functions = group.largest().stack.iter().filter_map(|it| it.function.as_deref());
+    functions.any(|function| function.starts_with("Unsafe_AllocateMemory"))
+}
+
+fn evidence(process: &Process, leak: &Rising) -> String {
+    let (group, mut text) = (&leak.group, String::from("It rose steadily"));
+    if Trend::anonymous(process).is_some_and(|trend| trend.rise() >= group.bytes / 2) {
+        text += " and the process grew with it";
+    }
+    let (kept, made) = (group.blocks(), group.sum(|site| site.usage.malloc.allocations));
+    match kept {
+        _ if group.noise(process) != 0 => text += "; sizes are estimates",
+        0 => {}
+        1 => text += "; it is one block that keeps being enlarged",
+        _ if kept == made => text += &format!("; none of its {made} blocks was freed"),
+        _ => text += &format!("; {kept} of its {made} blocks are still held"),
+    }
+    let is_collected = group.role == Role::Interpreted
+        && matches!(runtime::language(process), Some(Language::Java | Language::JavaScript));
+    text + match is_collected {
+        true => {
+            ". A cache that is still filling, or garbage not yet collected, would look the same."
+        }
+        false => ". A cache that is still filling would look the same.",
+    }
+}
+
+fn advice(group: &Group) -> String {
+    let site = group.largest();
+    let task = match site.category.as_str() {
+        builtin::THREAD => "Join or detach the threads started there, or use a pool.",
+        _ if is_direct_buffer(group) => {
+            "Find what keeps these ByteBuffers reachable; -XX:MaxDirectMemorySize bounds them."
+        }
+        _ if !group.is_malloc() => "Find why the mappings made there are not unmapped.",
+        _ if group.blocks() == 1 => "Bound or empty the container that grows there.",
+        _ if group.role == Role::Interpreted => "Find what keeps these objects reachable.",
+        _ if code::fold(&site.stack).calls_library => {
+            "Find where the result of that call should be closed or freed."
+        }
+        _ => "Find what keeps these blocks, or the path that does not free them.",
+    };
+    format!("{task} To rule out a cache, watch for longer.")
+}

@@ -1,0 +1,179 @@
+//! Which groups of sites keep rising, and which of those only look like leaks.
+
+use std::time::Duration;
+
+use super::groups::Group;
+use super::runtime::{self, Collections, Role};
+use super::trend::{Trend, at_rate};
+use crate::model::floors::Span;
+use crate::model::site::{Language, Verdict};
+use crate::model::snapshot::Process;
+use crate::model::verdict::Floors;
+use crate::model::words::elapsed;
+
+/// V8 collects at the latest when this much more memory outside its heap is in use.
+const V8_EXTERNAL_LIMIT: u64 = 64 << 20;
+
+pub(super) struct Rising<'a> {
+    pub group: Group<'a>,
+    pub bytes_per_hour: u64,
+    /// For how long it was seen.
+    pub duration: Duration,
+    /// Why it is not called a leak.
+    pub doubt: Option<Doubt>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Doubt {
+    /// It rises ever more slowly, or has stopped.
+    Filling,
+    /// It may be garbage that waits for a collector.
+    Garbage,
+    /// The process did not grow with it, so it may replace blocks from before attach.
+    Turnover,
+    /// A runtime's own working memory, or a heap that holds garbage or malloc's blocks.
+    NotACause,
+}
+
+impl Rising<'_> {
+    pub fn gained_in(&self, duration: Duration) -> u64 {
+        at_rate(self.bytes_per_hour, duration).min(self.group.bytes)
+    }
+}
+
+pub(super) fn find<'a>(process: &Process, groups: &[Group<'a>]) -> Vec<Rising<'a>> {
+    let rising = groups.iter().filter_map(|it| whole(process, it).or_else(|| part(process, it)));
+    let mut all = one_for_each_object(process, rising.collect());
+    let language = runtime::language(process);
+    let in_v8 = (language == Some(Language::JavaScript)).then(|| Collections::seen_in(process));
+    for rising in &mut all {
+        let group = &rising.group;
+        let heap = || runtime::heap(process, &group.largest().category);
+        let doubt = match (group.role, language) {
+            (Role::Housekeeping, _) => Some(Doubt::NotACause),
+            (Role::Heap, _) => heap().is_none_or(|it| it.is_collected).then_some(Doubt::NotACause),
+            (Role::Interpreted, Some(Language::Java | Language::JavaScript)) => {
+                may_be_garbage(process, group, in_v8).then_some(Doubt::Garbage)
+            }
+            _ => None,
+        };
+        rising.doubt = doubt.or(rising.doubt);
+    }
+    if process.late_attach || process.level_changed_at.is_some() {
+        doubt_what_the_process_does_not_show(process, &mut all);
+    }
+    all
+}
+
+fn whole<'a>(process: &Process, group: &Group<'a>) -> Option<Rising<'a>> {
+    let history = group.history.as_ref()?;
+    let (rise, bytes_per_hour) = history.floors.rise(history.tick, group.noise(process))?;
+    Some(Rising {
+        group: group.clone(),
+        bytes_per_hour,
+        duration: history.tick.mul_f64(history.floors.ticks() as f64),
+        doubt: (rise.is_slowing || rise.has_stalled).then_some(Doubt::Filling),
+    })
+}
+
+/// The members that leak by themselves, unless their neighbours fell as they rose.
+fn part<'a>(process: &Process, group: &Group<'a>) -> Option<Rising<'a>> {
+    let leaking = group.members.iter().filter(|it| it.1.verdict == Some(Verdict::Leak));
+    let members = Some(Vec::from_iter(leaking.copied())).filter(|it| !it.is_empty())?;
+    let part = Group::new(process, group.role, members);
+    if part.history.is_some() {
+        let rising = whole(process, &part)?;
+        let half = rising.duration / 2;
+        return (group.gained_in(half) >= rising.gained_in(half) / 2).then_some(rising);
+    }
+    let end = process.timeline.as_ref().and_then(|timeline| timeline.at.last());
+    Some(Rising {
+        bytes_per_hour: part.sum(|site| site.leak_bytes_per_hour),
+        duration: end.map_or(Duration::ZERO, |&end| elapsed(process.attached_at, end)),
+        group: part,
+        doubt: None,
+    })
+}
+
+/// Joins the lines of one function that keep equally many blocks: they build one object.
+fn one_for_each_object<'a>(process: &Process, mut all: Vec<Rising<'a>>) -> Vec<Rising<'a>> {
+    all.sort_by_key(|it| std::cmp::Reverse(it.group.bytes));
+    let function = |it: &Rising<'a>| {
+        let frame = it.group.frame().filter(|_| it.group.blocks() > 1)?;
+        Some((frame.function.as_ref()?, &frame.file, it.doubt))
+    };
+    let mut joined: Vec<Rising> = Vec::new();
+    for next in all {
+        let same_object = |it: &&mut Rising<'a>| {
+            function(it).is_some_and(|known| Some(known) == function(&next))
+                && it
+                    .group
+                    .largest()
+                    .usage
+                    .malloc
+                    .count
+                    .zip(next.group.largest().usage.malloc.count)
+                    .is_some_and(|(a, b)| a.abs_diff(b) <= a / 10)
+        };
+        match joined.iter_mut().find(same_object) {
+            Some(known) => {
+                let members = [known.group.members.clone(), next.group.members].concat();
+                known.group = Group::new(process, known.group.role, members);
+                known.bytes_per_hour = known.bytes_per_hour.saturating_add(next.bytes_per_hour);
+            }
+            None => joined.push(next),
+        }
+    }
+    joined
+}
+
+fn may_be_garbage(process: &Process, group: &Group, in_v8: Option<Collections>) -> bool {
+    // Only what has survived a collection counts, and a collection shows as a fall.
+    if let Some(history) = &group.history
+        && let Some(count) = until_last_fall(&history.floors)
+        && history.floors.cut_to(count).rise(history.tick, group.noise(process)).is_none()
+    {
+        return true;
+    }
+    let Some(collections) = in_v8 else { return false };
+    if group.bytes >= group.sum(|site| site.usage.malloc.allocated_bytes) / 2 {
+        return !collections.any && group.bytes < V8_EXTERNAL_LIMIT;
+    }
+    // Most of it dies young. The rest may have been promoted by chance, to wait for a full collection.
+    let growth = Trend::of(process).map_or(0, |trend| trend.rise());
+    !collections.full || group.bytes < growth / 2
+}
+
+/// How many spans there are up to the last one in which a fair part was freed.
+fn until_last_fall(floors: &Floors) -> Option<usize> {
+    let falls = |two: &[Span]| two[1].floor < two[0].high - two[0].high / 10;
+    floors.spans.windows(2).rposition(falls).map(|before| before + 2)
+}
+
+/// A full cache that replaces entries from before attach rises just as a leak does, but the process
+/// does not. So groups are doubted until the rest rise about as much as it did.
+fn doubt_what_the_process_does_not_show(process: &Process, all: &mut [Rising]) {
+    let Some(half) = Trend::of(process).map(|trend| trend.duration() / 2) else { return };
+    let trends = [Trend::anonymous(process), Trend::committed(process)];
+    let rises = trends.iter().flatten().map(|trend| trend.tail(half));
+    let growth = rises.map(|it| it.rise().max(it.lasting_rise())).fold(0, u64::max);
+    let replaces_nothing = |it: &Rising| {
+        process
+            .earlier_frees
+            .is_some_and(|freed| it.group.is_malloc() && it.group.blocks() / 2 >= freed)
+    };
+    loop {
+        let accused = all.iter().filter(|it| it.doubt.is_none());
+        let claimed = accused.map(|it| it.gained_in(half)).fold(0, u64::saturating_add);
+        let mismatch_without = |it: &Rising| (claimed - it.gained_in(half)).abs_diff(growth);
+        let open = all.iter_mut().filter(|it| it.doubt.is_none() && !replaces_nothing(it));
+        let best = open.min_by_key(|it| mismatch_without(it));
+        // The trend is too coarse to settle anything about a group far smaller than the growth.
+        match best.filter(|it| {
+            mismatch_without(it).saturating_add(growth / 4) < claimed.saturating_sub(growth)
+        }) {
+            Some(rising) => rising.doubt = Some(Doubt::Turnover),
+            None => return,
+        }
+    }
+}
