@@ -6,6 +6,7 @@ use inferno::flamegraph::{self, Palette, TextTruncateDirection};
 
 use super::folded::Folded;
 use super::remarks;
+use super::view::{Sort, View};
 use crate::model::printable;
 use crate::model::scale::{human, human_delta};
 use crate::model::snapshot::Snapshot;
@@ -15,13 +16,19 @@ const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="400" heigh
 <text x="20" y="35" font-family="monospace">No traced stack holds any memory.</text></svg>
 "#;
 
-pub fn snapshot(snapshot: &Snapshot) -> Result<Vec<u8>> {
-    let folded = Folded::snapshot(snapshot);
-    draw(&folded, snapshot, &format!("Live memory by stack: {}", human(folded.total().after)))
+pub fn snapshot(snapshot: &Snapshot, view: View) -> Result<Vec<u8>> {
+    let folded = Folded::snapshot(snapshot, view);
+    let weight = match view.sort {
+        Sort::Live => "Live memory",
+        Sort::Peak => "Summed peaks",
+        Sort::Allocated => "Allocated memory",
+        Sort::Growth => "Growth",
+    };
+    draw(&folded, snapshot, &format!("{weight} by stack: {}", human(folded.total().after)))
 }
 
-pub fn diff(before: &Snapshot, after: &Snapshot) -> Result<Vec<u8>> {
-    let folded = Folded::diff(before, after);
+pub fn diff(before: &Snapshot, after: &Snapshot, view: View) -> Result<Vec<u8>> {
+    let folded = Folded::diff(before, after, view);
     let total = folded.total();
     let (now, change) = (human(total.after), human_delta(total.before, total.after));
     draw(

@@ -11,9 +11,10 @@ use prost::Message;
 use super::pprof_schema::{Function, Label, Line, Location, Mapping, Profile, Sample, ValueType};
 use super::remarks;
 use super::stacks::{self, Stack};
-use crate::model::printable;
+use super::view::{GroupBy, Sort, View};
 use crate::model::site::{Frame, SiteKind};
 use crate::model::snapshot::{Process, Snapshot};
+use crate::model::{code, printable};
 
 /// Go's four, which sum to the report's malloc figures, then the committed bytes of mappings.
 const SAMPLE_TYPES: [(&str, &str); 5] = [
@@ -24,12 +25,12 @@ const SAMPLE_TYPES: [(&str, &str); 5] = [
     ("mapped_space", "bytes"),
 ];
 
-pub fn snapshot(snapshot: &Snapshot) -> Result<Vec<u8>> {
+pub fn snapshot(snapshot: &Snapshot, view: View) -> Result<Vec<u8>> {
     let mut builder = Builder::default();
     builder.string("");
     for process in &snapshot.processes {
         for stack in stacks::of_process(process) {
-            builder.sample(process, &stack);
+            builder.sample(process, &stack, view.group_by);
         }
     }
     let traces_malloc = snapshot.processes.iter().any(|p| p.total.usage.malloc.bytes.is_some());
@@ -37,10 +38,10 @@ pub fn snapshot(snapshot: &Snapshot) -> Result<Vec<u8>> {
         |(name, unit)| ValueType { name: builder.string(name), unit: builder.string(unit) };
     let profile = Profile {
         sample_type: SAMPLE_TYPES.map(value_type).into(),
-        default_sample_type: builder.string(if traces_malloc {
-            "inuse_space"
-        } else {
-            "mapped_space"
+        default_sample_type: builder.string(match view.sort {
+            _ if !traces_malloc => "mapped_space",
+            Sort::Allocated => "alloc_space",
+            _ => "inuse_space",
         }),
         comment: remarks::doubts(snapshot).iter().map(|doubt| builder.string(doubt)).collect(),
         time_nanos: snapshot.taken_at.as_nanosecond().try_into().unwrap_or(0),
@@ -63,7 +64,7 @@ struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    fn sample(&mut self, process: &Process, stack: &Stack<'a>) {
+    fn sample(&mut self, process: &Process, stack: &Stack<'a>, group_by: GroupBy) {
         let (malloc, mmap) = (stack.usage.after.malloc, stack.usage.after.mmap);
         let values = match stack.kind {
             SiteKind::Malloc => {
@@ -83,9 +84,16 @@ impl<'a> Builder<'a> {
 
         let pid = process.pid.to_string();
         let labels = [("category", stack.category), ("comm", &process.comm), ("pid", &pid)];
-        let label =
-            labels.map(|(key, text)| Label { key: self.string(key), text: self.string(text) });
-        self.profile.sample.push(Sample { location_id, value: value.into(), label: label.into() });
+        let frame = stack.site.and_then(|site| site.user_frame()).map(|frame| code::place(frame));
+        let package =
+            stack.site.filter(|_| group_by == GroupBy::Package).map(|it| group_by.name(it));
+        let optional = [("frame", frame.as_deref()), ("package", package.as_deref())];
+        let optional = optional.into_iter().filter_map(|(key, text)| Some((key, text?)));
+        let labels = labels.into_iter().chain(optional);
+        let label = labels
+            .map(|(key, text)| Label { key: self.string(key), text: self.string(text) })
+            .collect();
+        self.profile.sample.push(Sample { location_id, value: value.into(), label });
     }
 
     /// One return address: the functions inlined there, then the one that holds them.

@@ -6,21 +6,25 @@ use jiff::Timestamp;
 
 use crate::model::scale::human;
 use crate::model::snapshot::{Exit, Level, MallocState, Process, Snapshot};
-use crate::model::verdict;
 use crate::model::words::{elapsed, span};
+use crate::model::{findings, verdict};
 
 /// `level summary, traced for 20s, exited with status 0`.
 pub fn status(process: &Process, now: Timestamp) -> String {
     let end = process.exit.map_or(now, |exit| exit.at);
     let traced = span(elapsed(process.attached_at, end));
-    let fate = match process.exit {
+    format!("level {}, traced for {traced}{}", process.level, fate(process))
+}
+
+/// `, exited with status 0`; nothing while it runs.
+pub(crate) fn fate(process: &Process) -> String {
+    match process.exit {
         Some(Exit { oom_killed: true, .. }) => ", killed by the OOM killer".into(),
         Some(Exit { signal: Some(signal), .. }) => format!(", killed by signal {signal}"),
         Some(Exit { code: Some(code), .. }) => format!(", exited with status {code}"),
         _ if process.exited => ", exited".into(),
         _ => String::new(),
-    };
-    format!("level {}, traced for {traced}{fate}", process.level)
+    }
 }
 
 /// What is traced and at what cost, by topic.
@@ -120,6 +124,7 @@ pub fn doubts(snapshot: &Snapshot) -> Vec<String> {
 /// What to say in place of suspects.
 pub fn no_suspects(process: &Process) -> String {
     match verdict::undecided(process).count() {
+        _ if !findings::of(process).is_empty() => "no single site; see the findings".into(),
         0 => "none".into(),
         1 => "none so far; 1 site is undecided".into(),
         open => format!("none so far; {open} sites are undecided"),

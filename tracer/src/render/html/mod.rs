@@ -39,13 +39,13 @@ struct Report<'a> {
     tracer: String,
 }
 
-pub fn snapshot(snapshot: &Snapshot, options: &Options) -> Result<Vec<u8>> {
+pub fn snapshot(snapshot: &Snapshot, options: &Options, view: View) -> Result<Vec<u8>> {
     let books: Vec<ProcessDiff> = snapshot.processes.iter().map(ProcessDiff::unchanged).collect();
-    page(&books, None, snapshot, options, View::default())
+    page(&books, None, snapshot, options, view)
 }
 
-pub fn diff(before: &Snapshot, after: &Snapshot, options: &Options) -> Result<Vec<u8>> {
-    page(&compare(before, after), Some(before), after, options, View::default())
+pub fn diff(before: &Snapshot, after: &Snapshot, options: &Options, view: View) -> Result<Vec<u8>> {
+    page(&compare(before, after), Some(before), after, options, view)
 }
 
 fn page(

@@ -1,5 +1,6 @@
 mod any_input;
 mod diffs;
+mod views;
 
 use super::*;
 use crate::model::snapshot::{MallocState, Process};

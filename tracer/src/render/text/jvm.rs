@@ -4,6 +4,7 @@ use super::page::Page;
 use crate::model::diff::ProcessDiff;
 use crate::model::jvm::{ClassAllocation, CollectorAge};
 use crate::model::snapshot::Process;
+use crate::render::estimates::{TOO_FEW, class_is_known};
 
 /// The category under which NMT prints class counts and metaspace.
 pub const CLASS: &str = "Class";
@@ -84,7 +85,12 @@ fn allocation(page: &mut Page, classes: &[ClassAllocation]) {
             (min, max) => format!("{min}-{max}"),
         };
         let (bytes, objects) = (page.amount(class.estimated_bytes), class.estimated_objects);
-        put!(page, "  {bytes:>14} {objects:>12} {:>8} {size:>18}  {}", class.samples, class.class);
+        let estimate = if class_is_known(class) {
+            format!("{bytes:>14} {objects:>12}")
+        } else {
+            TOO_FEW.into()
+        };
+        put!(page, "  {estimate:>27} {:>8} {size:>18}  {}", class.samples, class.class);
     }
     if !rest.is_empty() {
         put!(page, "  {:>14} in {} more classes", page.amount(sum(rest)), rest.len());

@@ -10,25 +10,38 @@ macro_rules! put {
 
 mod history;
 mod jvm;
+mod opening;
 mod page;
 mod sites;
 mod summary;
 
+use std::cmp::Reverse;
+
 use page::Page;
 
-use super::{Options, remarks};
+use super::{Options, View, remarks};
 use crate::model::diff::{Pair, ProcessDiff, compare};
 use crate::model::scale::Scale;
 use crate::model::snapshot::Snapshot;
+use crate::model::usage::Usage;
 use crate::model::words::{elapsed, span};
 
-pub fn snapshot(snapshot: &Snapshot, options: &Options) -> String {
-    let mut page = Page::new(options, false);
+pub fn snapshot(snapshot: &Snapshot, options: &Options, view: View) -> String {
+    let mut page = Page::new(options, view, false);
     for process in &snapshot.processes {
-        let books = ProcessDiff::unchanged(process);
+        let mut books = ProcessDiff::unchanged(process);
+        // What is left at an exit says little, but HotSpot's own order is kept.
+        if process.exited && process.jvm.is_none() {
+            books.categories.sort_by_key(|category| {
+                let Usage { malloc, mmap, .. } = category.usage.after;
+                Reverse(malloc.peak_bytes.unwrap_or(0).max(mmap.peak_committed))
+            });
+        }
         heading(&mut page, &books, Pair::same(snapshot));
+        opening::findings(&mut page, process);
         sites::suspects(&mut page, process);
         summary::write(&mut page, &books);
+        opening::packages(&mut page, process);
         jvm::heap(&mut page, process);
         history::write(&mut page, process);
         sites::address_map(&mut page, process);
@@ -37,14 +50,16 @@ pub fn snapshot(snapshot: &Snapshot, options: &Options) -> String {
     finish(page, Pair::same(snapshot))
 }
 
-pub fn diff(before: &Snapshot, after: &Snapshot, options: &Options) -> String {
-    let mut page = Page::new(options, true);
+pub fn diff(before: &Snapshot, after: &Snapshot, options: &Options, view: View) -> String {
+    let mut page = Page::new(options, view, true);
     for books in compare(before, after) {
         heading(&mut page, &books, Pair { before, after });
         if let (Some(process), Some(_)) = (books.sides.after, &books.sites) {
+            opening::findings(&mut page, process);
             sites::suspects(&mut page, process);
         }
         summary::write(&mut page, &books);
+        books.sides.after.into_iter().for_each(|process| opening::packages(&mut page, process));
         sites::changes(&mut page, &books);
     }
     finish(page, Pair { before, after })

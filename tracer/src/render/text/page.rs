@@ -4,12 +4,13 @@ use crate::model::diff::Pair;
 use crate::model::printable;
 use crate::model::scale::Scale;
 use crate::model::usage::{Mmap, Usage};
-use crate::render::Options;
+use crate::render::{Options, View};
 
 pub struct Page {
     text: String,
     pub scale: Scale,
     pub top: usize,
+    pub view: View,
     /// A diff shows no peaks.
     pub is_diff: bool,
     /// Follows each figure of the current process that rests on inexact malloc figures.
@@ -17,11 +18,12 @@ pub struct Page {
 }
 
 impl Page {
-    pub fn new(options: &Options, is_diff: bool) -> Self {
+    pub fn new(options: &Options, view: View, is_diff: bool) -> Self {
         Self {
             text: String::new(),
             scale: options.scale,
             top: options.top,
+            view,
             is_diff,
             mark: String::new(),
         }

@@ -8,7 +8,8 @@ use crate::model::site::{Region, Site, SiteKind};
 use crate::model::snapshot::{Process, builtin};
 use crate::model::usage::Usage;
 use crate::model::verdict;
-use crate::render::remarks;
+use crate::render::estimates::{Spread, TOO_FEW};
+use crate::render::{GroupBy, Sort, remarks};
 
 /// As deep as NMT's own stacks. The details have the rest.
 const MAP_FRAMES: usize = 4;
@@ -85,9 +86,11 @@ fn range(page: &Page, start: u64, end: u64, state: &str) -> String {
 pub fn details(page: &mut Page, process: &Process) {
     let Some(sites) = &process.sites else { return };
     let mut sites: Vec<&Site> = sites.iter().collect();
-    let repeats = |site: &Site| site.backs_malloc() && process.total.usage.malloc.bytes.is_some();
-    sites.sort_by_key(|site| (repeats(site), Reverse((site.live_bytes(), site.peak_bytes()))));
-    list(page, sites.into_iter().map(|site| (site, Pair::same(site.usage.clone()), true)));
+    let sort = page.view.sort;
+    sites.sort_by_key(|site| {
+        (repeats_malloc(process, site), Reverse((sort.weight(site), site.peak_bytes())))
+    });
+    list(page, process, sites.into_iter().map(|site| (site, Pair::same(site.usage.clone()), true)));
 }
 
 /// The sites whose size changed by enough to show.
@@ -98,16 +101,49 @@ pub fn changes(page: &mut Page, books: &ProcessDiff) {
     let changed = (sites.iter()).filter(|diff| {
         moved(diff.live_bytes()) || moved(diff.usage.map(|usage| usage.mmap.reserved))
     });
-    list(page, changed.map(|diff| (diff.site, diff.usage.clone(), !diff.vanished)));
+    let mut changed = Vec::from_iter(changed);
+    let sort = page.view.sort;
+    if sort != Sort::Live {
+        changed.sort_by_key(|diff| {
+            let weight = if sort == Sort::Growth {
+                diff.live_bytes().delta()
+            } else {
+                sort.weight(diff.site).into()
+            };
+            (repeats_malloc(books.process, diff.site), Reverse(weight))
+        });
+    }
+    list(
+        page,
+        books.process,
+        changed.into_iter().map(|diff| (diff.site, diff.usage.clone(), !diff.vanished)),
+    );
+}
+
+fn repeats_malloc(process: &Process, site: &Site) -> bool {
+    site.backs_malloc() && process.total.usage.malloc.bytes.is_some()
 }
 
 /// The first `top` in full and the sum of the rest. The flag says that the site's verdict is current.
-fn list<'a>(page: &mut Page, mut sites: impl Iterator<Item = (&'a Site, Pair<Usage>, bool)>) {
+fn list<'a>(
+    page: &mut Page,
+    process: &Process,
+    mut sites: impl Iterator<Item = (&'a Site, Pair<Usage>, bool)>,
+) {
     page.line("Details:");
     page.blank();
+    let mut has_warned = false;
     for (site, usage, judged) in sites.by_ref().take(page.top) {
+        if repeats_malloc(process, site) && !std::mem::replace(&mut has_warned, true) {
+            page.line("The allocator's own mappings follow. They hold the same bytes as the malloc sites,");
+            page.line("and each stack is only that of a call that found the heap full.");
+            page.blank();
+        }
         stack(page, site, 0, usize::MAX);
         figures(page, site, &usage);
+        if has_too_few_samples(process, site) {
+            page.item(&format!(" ({TOO_FEW} to rely on these figures)"));
+        }
         if let Some(judgement) = site.judgement().filter(|_| judged) {
             page.item(&format!(" ({judgement})"));
         }
@@ -136,6 +172,11 @@ fn list<'a>(page: &mut Page, mut sites: impl Iterator<Item = (&'a Site, Pair<Usa
     }
 }
 
+fn has_too_few_samples(process: &Process, site: &Site) -> bool {
+    let live = site.usage.malloc.bytes.zip(site.usage.malloc.count);
+    live.is_some_and(|(bytes, count)| !Spread::of(bytes, count, process.sample_bytes).gives_bytes())
+}
+
 fn figures(page: &mut Page, site: &Site, usage: &Pair<Usage>) {
     let malloc = Blocks::malloc(usage).filter(|_| site.kind == SiteKind::Malloc);
     match malloc.map(|malloc| page.blocks("malloc", &malloc)) {
@@ -150,6 +191,9 @@ fn figures(page: &mut Page, site: &Site, usage: &Pair<Usage>) {
         }
     }
     page.item(&format!(" (category: {})", site.category));
+    if page.view.group_by == GroupBy::Package {
+        page.item(&format!(" (package: {})", GroupBy::Package.name(site)));
+    }
 }
 
 fn stack(page: &mut Page, site: &Site, indent: usize, depth: usize) {
