@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::output::{OutputArgs, Purpose};
 use super::report::{load, warn_without_sites};
 use super::values::misuse;
+use super::view::OrderArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,6 +18,8 @@ pub struct Args {
     after: Option<PathBuf>,
     #[command(flatten)]
     output: OutputArgs,
+    #[command(flatten)]
+    order: OrderArgs,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -29,6 +32,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     warn_without_sites(before, args.output.format());
     warn_without_sites(after, args.output.format());
-    args.output.open_for(Purpose { diff: true, ..Purpose::default() })?.diff(before, after)?;
+    let output = args.output.open_for(Purpose { diff: true, ..Purpose::default() })?;
+    output.in_view(args.order.view()).diff(before, after)?;
     Ok(ExitCode::SUCCESS)
 }

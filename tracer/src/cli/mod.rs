@@ -7,6 +7,7 @@ mod diff;
 mod doctor;
 pub mod engine;
 mod fleet;
+mod gate;
 mod interrupt;
 mod manuals;
 pub mod output;
@@ -16,6 +17,8 @@ mod report;
 mod top;
 mod trace;
 pub mod values;
+mod view;
+mod why;
 
 use std::process::ExitCode;
 
@@ -31,12 +34,13 @@ use clap::{CommandFactory, Parser};
     subcommand_negates_reqs = true
 )]
 #[command(override_usage = "\
-nmt-trace [OPTIONS] --pid PID[,PID...]
+nmt-trace why PID
+       nmt-trace [OPTIONS] --pid PID[,PID...]
        nmt-trace [OPTIONS] -- COMMAND [ARG...]
        nmt-trace SUBCOMMAND ...")]
 #[command(subcommand_help_heading = "Subcommands")]
-#[command(after_help = "Exit status: 0 done, 1 failed, 2 wrong usage, 3 leak gate. \
-A launched command's own failure is passed on.")]
+#[command(after_help = "Exit status: 0 done, 1 failed, 2 wrong usage, 3 --fail-on-leak \
+found a leak, 4 it could not judge. A launched command's own failure is passed on.")]
 struct Cli {
     #[command(subcommand)]
     subcommand: Option<Subcommand>,
@@ -49,6 +53,8 @@ struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Subcommand {
+    /// Say on one screen what is growing in a process, how fast, and in which line
+    Why(why::Args),
     /// Render a saved snapshot (needs no root)
     Report(report::Args),
     /// Compare two saved snapshots (needs no root)
@@ -86,6 +92,7 @@ pub fn main() -> ExitCode {
 fn run(cli: Cli) -> Result<ExitCode> {
     let Some(subcommand) = cli.subcommand else { return trace::run(cli.trace) };
     match subcommand {
+        Subcommand::Why(args) => why::run(args),
         Subcommand::Top(args) => top::run(args),
         Subcommand::Report(args) => report::run(args),
         Subcommand::Diff(args) => diff::run(args),

@@ -13,7 +13,7 @@ use super::console;
 use super::values::misuse;
 use crate::model::scale::Scale;
 use crate::model::snapshot::Snapshot;
-use crate::render::{self, Format, Options};
+use crate::render::{self, Format, Options, View};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -74,7 +74,7 @@ impl OutputArgs {
             _ => {
                 let options =
                     Options { format, scale: self.scale, top: self.top, one_line: purpose.series };
-                return Ok(Output { options, sink, appends });
+                return Ok(Output { options, view: View::default(), sink, appends });
             }
         };
         Err(misuse(fault))
@@ -83,6 +83,7 @@ impl OutputArgs {
 
 pub struct Output {
     pub options: Options,
+    view: View,
     sink: Sink,
     /// Later reports are added to the first instead of replacing it.
     appends: bool,
@@ -94,12 +95,16 @@ enum Sink {
 }
 
 impl Output {
+    pub(super) fn in_view(self, view: View) -> Self {
+        Self { view, ..self }
+    }
+
     pub fn snapshot(&mut self, snapshot: &Snapshot) -> Result<()> {
-        self.write(&render::snapshot(snapshot, &self.options)?)
+        self.write(&render::snapshot_in_view(snapshot, &self.options, self.view)?)
     }
 
     pub fn diff(&mut self, before: &Snapshot, after: &Snapshot) -> Result<()> {
-        self.write(&render::diff(before, after, &self.options)?)
+        self.write(&render::diff_in_view(before, after, &self.options, self.view)?)
     }
 
     pub fn write(&mut self, report: &[u8]) -> Result<()> {

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::output::{self, Output, OutputArgs, Purpose};
 use super::question::{Question, Verb};
 use super::values::misuse;
+use super::view::ViewArgs;
 use crate::daemon::client::Client;
 use crate::daemon::host_summary;
 use crate::daemon::protocol::DEFAULT_SOCKET;
@@ -26,6 +27,8 @@ pub struct Args {
     socket: PathBuf,
     #[command(flatten)]
     output: OutputArgs,
+    #[command(flatten)]
+    view: ViewArgs,
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
@@ -33,6 +36,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         Question::parse(&args.words).map_err(|error| misuse(&error.to_string()))?;
     args.output.scale = scale.unwrap_or(args.output.scale);
     let client = Client::new(args.socket);
+    let (view, by_site) = (args.view.view(), args.view.needs_sites());
     let shows_stacks = args.output.format().needs_sites();
     match verb {
         Verb::Baseline => {
@@ -44,11 +48,13 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
             output::print(format!("Process {pid} is now at level {level}\n").as_bytes())?;
         }
         Verb::Report { detail } => {
-            let output = args.output.open()?;
+            let (output, detail) = (args.output.open()?.in_view(view), detail || by_site);
             show(output, pid, detail, None, client.snapshot(pid, detail || shows_stacks)?)?;
         }
+        Verb::Diff { .. } if view.brief => return Err(misuse("a diff has no --brief form")),
         Verb::Diff { detail } => {
             let output = args.output.open_for(Purpose { diff: true, ..Purpose::default() })?;
+            let (output, detail) = (output.in_view(view), detail || by_site);
             let (baseline, now) = client.since_baseline(pid, detail || shows_stacks)?;
             show(output, pid, detail, Some(baseline), now)?;
         }

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 
 use super::output::OutputArgs;
+use super::view::ViewArgs;
 use crate::model::saved;
 use crate::model::snapshot::Snapshot;
 use crate::render::Format;
@@ -20,13 +21,15 @@ pub struct Args {
     snapshot: PathBuf,
     #[command(flatten)]
     output: OutputArgs,
+    #[command(flatten)]
+    view: ViewArgs,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let snapshot =
         load(&args.snapshot, &args.output)?.pop().context("the file holds no snapshot")?;
     warn_without_sites(&snapshot, args.output.format());
-    args.output.open()?.snapshot(&snapshot)?;
+    args.output.open()?.in_view(args.view.view()).snapshot(&snapshot)?;
     Ok(ExitCode::SUCCESS)
 }
 

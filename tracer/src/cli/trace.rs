@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::console;
 use super::engine::EngineArgs;
 use super::interrupt::Interrupt;
 use super::output::{Output, OutputArgs, Purpose, ReaderLeft};
 use super::values::{self, Overhead, misuse};
+use super::view::ViewArgs;
+use super::{console, gate};
 use crate::model::scale::human;
 use crate::model::snapshot::{Level, Snapshot};
 use crate::model::words::span;
-use crate::model::{printable, verdict};
 use crate::process::{self, Launch, Running};
 use crate::render::{self, remarks};
 use crate::tracing::{Config, Depth, Plan, SyscallProbes, Tracer};
@@ -24,7 +24,6 @@ use crate::tracing::{Config, Depth, Plan, SyscallProbes, Tracer};
 const POLL: Duration = Duration::from_millis(20);
 /// Ctrl-C reaches a launched command too; this is its time to end and leave final books.
 const GRACE: Duration = Duration::from_millis(300);
-const LEAK_GATE: u8 = 3;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -36,17 +35,17 @@ pub struct Args {
     /// Launch this command, and report on stderr when it exits
     #[arg(last = true, value_name = "COMMAND", group = "target")]
     command: Vec<OsString>,
-    /// How much to trace [default: summary; detail for formats that show stacks]
+    /// How much to trace [default: summary; detail for output that shows stacks]
     #[arg(long, value_enum)]
     level: Option<Level>,
     /// Stop after this long, instead of at Ctrl-C or the target's exit
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
-    duration: Option<Duration>,
+    pub(super) duration: Option<Duration>,
     /// Also report this often; JSON is then one snapshot a line
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     interval: Option<Duration>,
     /// Take a baseline at attach, and print each report as a diff against it
-    #[arg(long)]
+    #[arg(long, conflicts_with = "brief")]
     diff: bool,
     /// Trace the children too, each as a process of its own
     #[arg(long)]
@@ -54,16 +53,19 @@ pub struct Args {
     /// In a JVM, also sample the allocation of Java objects, by class
     #[arg(long)]
     java_heap: bool,
-    /// Exit with 3 if the sites judged to leak hold more than this; implies --level detail
+    /// Exit with 3 if leaks and unexplained growth pass this, or with 4 if that much could not be
+    /// seen; implies --level detail
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     fail_on_leak: Option<u64>,
     /// Drop a process to the maps level if probes take more of one core than this, such as 5%
     #[arg(long, value_name = "PERCENT", default_value = "off", value_parser = values::overhead)]
-    max_overhead: Overhead,
+    pub(super) max_overhead: Overhead,
     #[command(flatten)]
-    engine: EngineArgs,
+    pub(super) engine: EngineArgs,
     #[command(flatten)]
-    output: OutputArgs,
+    pub(super) output: OutputArgs,
+    #[command(flatten)]
+    pub(super) view: ViewArgs,
 }
 
 impl Args {
@@ -71,7 +73,7 @@ impl Args {
         let level = match self.level {
             _ if self.fail_on_leak.is_some() => Level::Detail,
             Some(level) => level,
-            None if self.output.format().needs_sites() => Level::Detail,
+            None if self.output.format().needs_sites() || self.view.needs_sites() => Level::Detail,
             None => Level::Summary,
         };
         if level == Level::Maps && self.engine.sample_bytes.is_some() {
@@ -102,7 +104,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let (plan, launching) = (args.plan()?, !args.command.is_empty());
     let purpose =
         Purpose { diff: args.diff, series: args.interval.is_some(), on_stderr: launching };
-    let output = args.output.open_for(purpose)?;
+    let output = args.output.open_for(purpose)?.in_view(args.view.view());
     let config = args.config(plan.level)?;
     args.pid.iter().try_for_each(|&pid| process::check(pid))?;
 
@@ -120,10 +122,11 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         session.wait(&args, &interrupt)? || launching && session.tracer.wait_for_exit(GRACE);
     let last = session.tracer.snapshot(None, Depth::FULL)?;
     session.report_or_rescue(&last)?;
+    args.view.answer_beside_file(&last, &args.output, launching)?;
 
-    let leaks = args.fail_on_leak.is_some_and(|limit| exceeds(&last, limit));
+    let gate = args.fail_on_leak.map_or(0, |limit| gate::status(&last, limit));
     let failure = command.and_then(|command| outcome(command, ended)).filter(|&code| code != 0);
-    Ok(ExitCode::from(failure.unwrap_or(if leaks { LEAK_GATE } else { 0 })))
+    Ok(ExitCode::from(failure.unwrap_or(gate)))
 }
 
 fn announce(args: &Args, plan: Plan, command: Option<&Running>) {
@@ -220,29 +223,6 @@ impl Drop for Session {
     fn drop(&mut self) {
         console::clear_status();
     }
-}
-
-fn exceeds(snapshot: &Snapshot, limit: u64) -> bool {
-    let leaked = snapshot.processes.iter().map(verdict::leaked_bytes).fold(0, u64::saturating_add);
-    if leaked > limit {
-        log::error!(
-            "sites judged to leak hold {}, over the limit of {}",
-            human(leaked),
-            human(limit)
-        );
-        return true;
-    }
-    for process in &snapshot.processes {
-        let undecided =
-            verdict::undecided(process).map(|site| site.live_bytes()).fold(0, u64::saturating_add);
-        if undecided > limit {
-            let (comm, size) = (printable(&process.comm), human(undecided));
-            log::warn!(
-                "no leak is proven, but sites of {comm} that hold {size} are undecided: run longer, or lower --age-unit"
-            );
-        }
-    }
-    false
 }
 
 /// The command's status as a shell gives it; None if it is left running.

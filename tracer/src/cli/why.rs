@@ -1,0 +1,54 @@
+//! `nmt-trace why`: the main command, with the options that answer the first question.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args as _, FromArgMatches};
+
+use super::output::OutputArgs;
+use super::trace;
+use super::values::{self, Overhead};
+use super::view::{OrderArgs, ViewArgs};
+
+/// The options of the main command that `why` stands for, besides its own.
+const IMPLIED: &[&str] = &["--level", "detail", "--follow-forks"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The process. Its children are looked at too, and none is ever stopped
+    pid: u32,
+    /// How long to watch; Ctrl-C ends it early, and 0s looks only at what is there now
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration_or_zero)]
+    duration: Duration,
+    /// Stop tracing a process's malloc if the probes take more of one core than this
+    #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = values::overhead)]
+    max_overhead: Overhead,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    order: OrderArgs,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let pid = args.pid.to_string();
+    let words = ["why", "--pid", &pid].into_iter().chain(IMPLIED.iter().copied());
+    let matches =
+        trace::Args::augment_args(clap::Command::new("why")).try_get_matches_from(words)?;
+    let mut implied = trace::Args::from_arg_matches(&matches)?;
+    // A short look still gets enough ticks for a verdict.
+    implied.engine.age_unit =
+        (args.duration / 24).clamp(Duration::from_millis(250), Duration::from_secs(1));
+    implied.duration = Some(args.duration);
+    implied.max_overhead = args.max_overhead;
+    implied.output = args.output;
+    implied.view = ViewArgs { brief: true, order: args.order };
+    trace::run(implied)
+}
+
+fn duration_or_zero(text: &str) -> Result<Duration> {
+    match humantime::parse_duration(text) {
+        Ok(Duration::ZERO) => Ok(Duration::ZERO),
+        _ => values::duration(text),
+    }
+}
