@@ -12,6 +12,7 @@ mod redis;
 mod startup;
 mod stress;
 mod syscalls;
+mod verdicts;
 
 use std::env;
 use std::time::Instant;
@@ -37,14 +38,19 @@ const BENCHMARKS: &[Benchmark] = &[
     ("daemon-churn", daemon_host::churn),
 ];
 
+/// The one benchmark that takes options.
+const VERDICTS: &str = "verdicts";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Run only these
-    #[arg(value_parser = Vec::from_iter(BENCHMARKS.iter().map(|(name, _)| *name)))]
+    #[arg(value_parser = Vec::from_iter(BENCHMARKS.iter().map(|(name, _)| *name).chain([VERDICTS])))]
     names: Vec<String>,
     /// Everything is built, and this is the run as root
     #[arg(long, hide = true)]
     built: bool,
+    #[command(flatten)]
+    verdicts: verdicts::Options,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -53,11 +59,13 @@ pub fn run(args: &Args) -> Result<()> {
         setup::packages(&["bpftrace", "libheaptrack"])?;
         let built = build::release(&["--package", "empty-probes", "--bin", "empty-probes"])?;
         let mut as_root = built.as_root(&env::current_exe()?)?;
-        let outcome = shell::run(as_root.args(["bench", "--built"]).args(&args.names));
+        let outcome = shell::run(as_root.args(env::args_os().skip(1)).arg("--built"));
         return build::reclaim_subjects().and(outcome);
     }
     println!("{}", measure::machine()?);
-    for (name, benchmark) in BENCHMARKS {
+    let verdicts = || verdicts::run(&args.verdicts);
+    let all = BENCHMARKS.iter().map(|(name, run)| (*name, run as &dyn Fn() -> Result<()>));
+    for (name, benchmark) in all.chain([(VERDICTS, &verdicts as _)]) {
         if args.names.is_empty() || args.names.iter().any(|chosen| chosen == name) {
             println!("\n## {name}");
             let started = Instant::now();

@@ -1,0 +1,73 @@
+import java.nio.ByteBuffer;
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Random;
+import java.util.zip.Deflater;
+
+/** The Java services of the verdict scoreboard; cases.c explains the arguments. */
+public class Cases {
+    static final List<Object> KEPT = new ArrayList<>();
+    static final ArrayDeque<ByteBuffer> POOL = new ArrayDeque<>();
+    static final Map<Integer, byte[]> CACHE = new LinkedHashMap<>();
+    static volatile Object reply;
+    static Random random;
+
+    static void serveRequest() {
+        for (int i = 0; i < 16; i++) reply = new byte[random.nextInt(16_000)];
+    }
+
+    static void garbageBuffers() {
+        reply = ByteBuffer.allocateDirect(24_000);
+    }
+
+    static void heapCache(int step) {
+        CACHE.put(step, new byte[10_000]);
+        CACHE.remove(step - 1500);
+    }
+
+    static void bufferPool() {
+        int inUse = 0;
+        for (int i = 0; i < 8; i++) inUse += random.nextInt(64);
+        while (POOL.size() < inUse) POOL.add(ByteBuffer.allocateDirect(64_000));
+    }
+
+    static void directBuffers() {
+        for (int i = 0; i < 4; i++) KEPT.add(ByteBuffer.allocateDirect(4096)); // culprit: directBuffers
+    }
+
+    static void deflaters(int step) {
+        if (step % 2 != 0) return;
+        Deflater deflater = new Deflater(); // culprit: deflaters
+        if (step % 20 == 0) KEPT.add(deflater);
+        else deflater.end();
+    }
+
+    static void heapObjects() {
+        KEPT.add(new byte[20_000]);
+    }
+
+    public static void main(String[] arguments) throws Exception {
+        int attachedAt = Integer.parseInt(arguments[1]);
+        random = new Random(attachedAt);
+        for (int step = 0; ; step++) {
+            if (step == attachedAt) {
+                System.out.println("ready");
+                if (System.in.read() < 0) return;
+            }
+            if (step >= attachedAt) Thread.sleep(20);
+            serveRequest();
+            switch (arguments[0]) {
+                case "garbageBuffers": garbageBuffers(); break;
+                case "heapCache": heapCache(step); break;
+                case "bufferPool": bufferPool(); break;
+                case "directBuffers": directBuffers(); break;
+                case "deflaters": deflaters(step); break;
+                case "heapObjects": heapObjects(); break;
+                default: throw new IllegalArgumentException(arguments[0]);
+            }
+        }
+    }
+}

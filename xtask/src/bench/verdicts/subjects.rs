@@ -1,0 +1,55 @@
+//! The scoreboard's subjects. To add one, write its case in `tests/programs/verdicts` and a row here.
+
+use Truth::{Innocent, Line, Mentions};
+
+/// What the first finding must say.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Truth {
+    /// Anything but a leak.
+    Innocent,
+    /// Its frame is the line that the source marks as the culprit.
+    Line,
+    /// Its sentence has these words, for objects that no stack can lead to.
+    Mentions(&'static str),
+}
+
+pub const SUBJECTS: &[(&str, &str, Truth)] = &[
+    ("cases.c", "error_path", Line),
+    ("cases.c", "beside_cache", Line),
+    ("cases.c", "many_stacks", Line),
+    ("cases.c", "mappings", Line),
+    ("cases.c", "full_cache", Innocent),
+    ("cases.c", "pool", Innocent),
+    ("cases.c", "batches", Innocent),
+    ("cases.c", "warm_up", Innocent),
+    ("cases.cpp", "growing_vector", Line),
+    ("cases.cpp", "sessions", Line),
+    ("cases.cpp", "cycles", Line),
+    ("cases.cpp", "lru_cache", Innocent),
+    ("cases.cpp", "interning", Innocent),
+    ("cases.cpp", "backlog", Innocent),
+    ("cases.rs", "unbounded_map", Line),
+    ("cases.rs", "slow_consumer", Line),
+    ("cases.rs", "leaked_labels", Line),
+    ("cases.rs", "ring", Innocent),
+    ("cases.rs", "flushes", Innocent),
+    ("cases.rs", "filling_cache", Innocent),
+    ("cases.py", "small_objects", Mentions("Python heap")),
+    ("cases.py", "bodies", Mentions("python3")),
+    ("cases.py", "zlib_streams", Mentions("libz")),
+    ("cases.py", "lru_cache", Innocent),
+    ("cases.py", "cyclic_garbage", Innocent),
+    ("cases.py", "batches", Innocent),
+    ("Cases.java", "directBuffers", Mentions("direct buffers")),
+    ("Cases.java", "deflaters", Mentions("libz")),
+    ("Cases.java", "heapObjects", Mentions("Java heap")),
+    ("Cases.java", "garbageBuffers", Innocent),
+    ("Cases.java", "heapCache", Innocent),
+    ("Cases.java", "bufferPool", Innocent),
+    ("cases.js", "objects", Mentions("V8 heap")),
+    ("cases.js", "buffers", Mentions("ArrayBuffer")),
+    ("cases.js", "listeners", Mentions("V8 heap")),
+    ("cases.js", "garbageBuffers", Innocent),
+    ("cases.js", "objectCache", Innocent),
+    ("cases.js", "batches", Innocent),
+];
