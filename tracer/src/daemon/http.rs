@@ -80,7 +80,7 @@ impl Server {
             return Ok(snapshot.clone());
         }
         *cached = None;
-        let snapshot = Arc::new(self.watch.snapshot(None, false)?);
+        let snapshot = Arc::new(without_addresses(self.watch.snapshot(None, false)?));
         *cached = Some((Instant::now(), snapshot.clone()));
         Ok(snapshot)
     }
@@ -167,7 +167,7 @@ async fn respond(
 /// An address would undo the target's address randomisation. Offsets within files are harmless.
 fn without_addresses(mut snapshot: Snapshot) -> Snapshot {
     for process in &mut snapshot.processes {
-        process.regions = None;
+        (process.regions, process.title) = (None, None);
         let frames = process.sites.iter_mut().flatten().flat_map(|site| &mut site.stack);
         for frame in frames.filter(|frame| frame.module.starts_with('[')) {
             Arc::make_mut(frame).offset = 0;

@@ -157,6 +157,7 @@ pub(super) mod tests {
                 committed: 2 * bytes,
                 peak_committed: 3 * bytes,
                 resident: Some(bytes),
+                ..Mmap::default()
             },
             ..Usage::default()
         };

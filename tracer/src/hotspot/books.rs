@@ -19,7 +19,7 @@ pub fn recast(categories: &mut Vec<Category>, total: &mut Total, tags: &[&str], 
     if headers != 0 {
         if categories.iter().all(|it| it.name != NMT) {
             let mut usage = Usage { malloc: Malloc::ZERO, ..Usage::default() };
-            usage.mmap.resident = total.resident.map(|_| 0);
+            usage.mmap = total.usage.mmap.zeroed();
             categories.push(Category { name: NMT.into(), usage, ..Category::default() });
         }
         categories

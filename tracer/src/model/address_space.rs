@@ -31,6 +31,16 @@ pub fn page_up(address: u64) -> u64 {
     address.checked_next_multiple_of(PAGE).unwrap_or(u64::MAX)
 }
 
+/// The size to which `mmap` rounds up a mapping with these flags.
+fn page_size(flags: u64) -> u64 {
+    const DEFAULT_HUGE_PAGE: u64 = 2 << 20;
+    match (flags >> libc::MAP_HUGE_SHIFT) & libc::MAP_HUGE_MASK as u64 {
+        _ if flags & libc::MAP_HUGETLB as u64 == 0 => PAGE,
+        0 => DEFAULT_HUGE_PAGE,
+        shift => 1 << shift,
+    }
+}
+
 impl AddressSpace {
     pub fn apply(&mut self, kind: Kind, event: &Event) {
         let range = event.address..page_up(event.address.saturating_add(event.length));
@@ -41,6 +51,8 @@ impl AddressSpace {
         match kind {
             Kind::Map => {
                 let owner = self.owner_of_new(event);
+                let end = range.end.checked_next_multiple_of(page_size(event.flags));
+                let range = range.start..end.unwrap_or(range.end);
                 self.regions.put(range, Label { owner, committed: accessible, ..label });
             }
             Kind::Protect => {

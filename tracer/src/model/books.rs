@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::pages::Pages;
 use super::regions::Tally;
 use super::snapshot::{Category, Total, builtin};
 use super::usage::{Malloc, Mmap, Usage};
@@ -9,7 +10,20 @@ use super::usage::{Malloc, Mmap, Usage};
 impl Mmap {
     pub fn new(tally: Tally, resident: Option<u64>) -> Self {
         let Tally { reserved, committed, peak_committed, .. } = tally;
-        Self { reserved, committed, peak_committed, resident }
+        Self { reserved, committed, peak_committed, resident, ..Self::default() }
+    }
+
+    /// `pages` is None where they were not read.
+    pub(crate) fn with_pages(tally: Tally, pages: Option<Pages>) -> Self {
+        Self {
+            pss: pages.map(|it| it.pss),
+            private_dirty: pages.map(|it| it.private_dirty),
+            swap: pages.map(|it| it.swap),
+            lazy_free: pages.map(|it| it.lazy_free),
+            huge: pages.map(|it| it.transparent_huge + it.hugetlb()),
+            hugetlb: pages.map(Pages::hugetlb),
+            ..Self::new(tally, pages.map(|it| it.resident))
+        }
     }
 }
 
@@ -55,7 +69,7 @@ pub fn balance(categories: &mut [Category], mut total: Usage) -> Total {
         (Reverse((it.usage.committed, it.usage.reserved)), it.name.clone())
     });
     let unreconciled = (unreconciled != 0).then_some(unreconciled);
-    Total { resident: total.mmap.resident, usage: total, unreconciled, reassigned: None }
+    Total { resident: total.mmap.resident, usage: total, unreconciled, ..Total::default() }
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ mod floors;
 mod frame;
 pub mod history;
 pub mod jvm;
+pub mod pages;
 pub mod regions;
 pub mod saved;
 pub mod scale;

@@ -9,6 +9,7 @@ use super::census::Census;
 use super::finding::Finding;
 use super::history::{Ages, SizeClass, Timeline};
 use super::jvm::{Classes, Jvm};
+use super::pages::Footprint;
 use super::site::{Region, Site};
 use super::usage::Usage;
 
@@ -46,6 +47,9 @@ pub struct Process {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent_pid: Option<u32>,
     pub comm: String,
+    /// The start of a command line that the process rewrote. It is never served over HTTP.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
     pub level: Level,
     pub exited: bool,
     pub threads: Option<u64>,
@@ -65,6 +69,8 @@ pub struct Process {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub findings: Option<Vec<Finding>>,
     pub total: Total,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub footprint: Option<Footprint>,
     /// In report order: a JVM's own categories as HotSpot lists them, the rest largest first.
     pub categories: Vec<Category>,
     /// Largest first.
@@ -164,6 +170,9 @@ pub struct Total {
     #[serde(flatten)]
     pub usage: Usage,
     pub resident: Option<u64>,
+    /// The kernel's page tables for the process. They are in no other figure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub page_tables: Option<u64>,
     /// Malloc bytes in excess of the allocator's mappings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unreconciled: Option<u64>,

@@ -64,6 +64,47 @@ pub struct Mmap {
     pub committed: u64,
     pub peak_committed: u64,
     pub resident: Option<u64>,
+    /// Resident bytes, with each shared page divided among the processes that map it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pss: Option<u64>,
+    /// Resident pages that were written to, and that no other process maps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub private_dirty: Option<u64>,
+    /// Swapped out, and so not resident.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub swap: Option<u64>,
+    /// Given up with `MADV_FREE`: resident until the kernel needs them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lazy_free: Option<u64>,
+    /// In huge pages, transparent or hugetlb.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub huge: Option<u64>,
+    /// The hugetlb pages of `huge`, which the kernel leaves out of `resident` and `pss`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hugetlb: Option<u64>,
+}
+
+impl Mmap {
+    /// The memory that the mappings take, wherever it is: resident, in swap or in hugetlb pages.
+    pub fn in_use(&self) -> Option<u64> {
+        let elsewhere = self.swap.unwrap_or(0).saturating_add(self.hugetlb.unwrap_or(0));
+        Some(self.resident?.saturating_add(elsewhere))
+    }
+
+    /// No mappings, with zero for each figure that this one has measured.
+    pub(crate) fn zeroed(&self) -> Self {
+        let zero = |figure: Option<u64>| figure.map(|_| 0);
+        Self {
+            resident: zero(self.resident),
+            pss: zero(self.pss),
+            private_dirty: zero(self.private_dirty),
+            swap: zero(self.swap),
+            lazy_free: zero(self.lazy_free),
+            huge: zero(self.huge),
+            hugetlb: zero(self.hugetlb),
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

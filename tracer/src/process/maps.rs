@@ -6,6 +6,8 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use crate::model::pages::Pages;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Mapping {
     pub range: Range<u64>,
@@ -19,6 +21,8 @@ pub struct Mapping {
     pub name: Box<[u8]>,
     /// 0 when read from `maps`.
     pub resident: u64,
+    /// All 0 when read from `maps`.
+    pub pages: Pages,
 }
 
 impl Mapping {
@@ -44,13 +48,11 @@ impl Mapping {
 pub fn parse(mut text: impl BufRead) -> io::Result<Vec<Mapping>> {
     let (mut mappings, mut line) = (Vec::<Mapping>::new(), Vec::new());
     while text.read_until(b'\n', &mut line)? != 0 {
-        if let Some(amount) = line.strip_prefix(b"Rss:") {
-            let kilobytes =
-                number(amount.trim_ascii().strip_suffix(b" kB").unwrap_or_default(), 10);
+        if line[0].is_ascii_uppercase() {
             if let Some(last) = mappings.last_mut() {
-                last.resident = kilobytes.ok_or(io::ErrorKind::InvalidData)? * 1024;
+                add_figure(last, &line).ok_or(io::ErrorKind::InvalidData)?;
             }
-        } else if !line[0].is_ascii_uppercase() {
+        } else {
             let mapping = header(&line).ok_or(io::ErrorKind::InvalidData)?;
             // The file is read in pieces, between which a mapping may grow over those before it.
             while mappings.last().is_some_and(|last| last.range.end > mapping.range.start) {
@@ -62,6 +64,35 @@ pub fn parse(mut text: impl BufRead) -> io::Result<Vec<Mapping>> {
     }
     mappings.retain(|mapping| *mapping.name != *b"[vsyscall]");
     Ok(mappings)
+}
+
+/// Takes in one `Name: 12 kB` line of `smaps`. None if it is one that we read, and malformed.
+fn add_figure(mapping: &mut Mapping, line: &[u8]) -> Option<()> {
+    let (name, amount) = line.split_at(memchr::memchr(b':', line).unwrap_or(0));
+    let bytes = || number(amount[1..].trim_ascii().strip_suffix(b" kB")?, 10)?.checked_mul(1024);
+    let pages = &mut mapping.pages;
+    match name {
+        b"Rss" => (mapping.resident, pages.resident) = bytes().map(|bytes| (bytes, bytes))?,
+        b"Pss" => pages.pss = bytes()?,
+        b"Shared_Dirty" => pages.copy_on_write = bytes()?,
+        b"Private_Clean" => pages.private += bytes()?,
+        b"Private_Dirty" => {
+            pages.private_dirty = bytes()?;
+            pages.private += pages.private_dirty;
+        }
+        // It follows `Shared_Dirty`, which counts the pages of files and shared memory too.
+        b"Anonymous" => pages.copy_on_write = pages.copy_on_write.min(bytes()?),
+        b"LazyFree" => pages.lazy_free = bytes()?,
+        b"AnonHugePages" | b"ShmemPmdMapped" | b"FilePmdMapped" => {
+            pages.transparent_huge += bytes()?;
+        }
+        b"Shared_Hugetlb" => pages.shared_hugetlb = bytes()?,
+        b"Private_Hugetlb" => pages.private_hugetlb = bytes()?,
+        b"Swap" => pages.swap = bytes()?,
+        b"SwapPss" => pages.swap_pss = bytes()?,
+        _ => {}
+    }
+    Some(())
 }
 
 fn header(line: &[u8]) -> Option<Mapping> {
@@ -81,6 +112,7 @@ fn header(line: &[u8]) -> Option<Mapping> {
         inode,
         name: name.strip_suffix(b" (deleted)").unwrap_or(name).into(),
         resident: 0,
+        pages: Pages::default(),
     })
 }
 

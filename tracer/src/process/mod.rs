@@ -5,8 +5,11 @@ mod launch;
 mod maps;
 pub(crate) mod memory;
 pub mod origins;
+mod pagemap;
 pub mod resident;
+pub(crate) mod status;
 mod target;
+mod title;
 
 pub use hold::Holder;
 pub use launch::{Launch, Running};

@@ -29,6 +29,9 @@ pub fn owner_by_name(mapping: &Mapping) -> Owner {
         && starts(&["/dev/zero", "/SYSV", "/memfd:", "/dev/shm/", "/anon_huge", "[anon_"])
     {
         Owner::SHARED_MEMORY
+    } else if starts(&["/anon_hugepage"]) {
+        // The kernel backs a private MAP_HUGETLB mapping with a file of this name.
+        Owner::UNKNOWN
     } else if mapping.inode != 0 {
         Owner::MAPPED_FILES
     } else {

@@ -1,51 +1,67 @@
-//! Which owners the resident pages belong to.
+//! Which owners the pages in RAM and in swap belong to.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io;
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
+use jiff::Timestamp;
+use procfs::FromRead;
+use procfs::process::Stat;
 use tracer_common::owner::Owner;
 
 use super::maps::Mapping;
+use super::pagemap::Pagemap;
 use super::target::View;
-use crate::model::address_space::PAGE;
+use super::{status, title};
+use crate::model::pages::{Pages, Residency};
 use crate::model::regions::{Regions, Source};
 
-const PRESENT: u64 = 1 << 63;
-const PAGES_AT_ONCE: u64 = 1 << 14;
+/// `mappings` come from `smaps`.
+pub(crate) fn read(view: View, mappings: &[Mapping], regions: &Regions) -> io::Result<Residency> {
+    let sources = pages_by_source(view, mappings, regions)?;
+    let stat = Stat::from_file(view.path("stat")).map_err(io::Error::other)?;
+    Ok(Residency {
+        page_tables: status::read(view).and_then(|status| Some(status.vmpte? * 1024)),
+        faults: stat.minflt,
+        parent_pid: u32::try_from(stat.ppid).ok().filter(|&pid| pid != 0),
+        title: title::read(view, &stat),
+        ..Residency::new(sources, Timestamp::now())
+    })
+}
 
-/// The sum is that of the mappings. One that /proc has merged from several sources is split by its pages.
+/// The resident bytes of each source. The sum is that of the mappings.
 pub fn by_source(
     view: View,
     mappings: &[Mapping],
     regions: &Regions,
 ) -> io::Result<HashMap<Source, u64>> {
-    let pagemap = File::open(view.path("pagemap"))?;
-    let mut resident = HashMap::new();
-    for mapping in mappings.iter().filter(|mapping| mapping.resident != 0) {
+    let sources = pages_by_source(view, mappings, regions)?;
+    Ok(sources.into_iter().map(|(source, pages)| (source, pages.resident)).collect())
+}
+
+/// Each sum is that of the mappings. One that /proc has merged from several sources is split by its pages.
+fn pages_by_source(
+    view: View,
+    mappings: &[Mapping],
+    regions: &Regions,
+) -> io::Result<HashMap<Source, Pages>> {
+    let pagemap = Pagemap::open(view)?;
+    let mut sources = HashMap::<Source, Pages>::new();
+    for mapping in mappings {
+        let whole = Pages { resident: mapping.resident, ..mapping.pages };
+        if whole == Pages::default() {
+            continue;
+        }
         let mut pieces = regions.within(mapping.range.clone());
         pieces.sort_by_key(|(range, _)| range.end - range.start);
         // The largest piece gets what the others leave, so its pages need no reading.
         let largest = pieces.pop().map_or((Owner::UNKNOWN, 0), |(_, label)| label.source());
-        let mut left = mapping.resident;
+        let mut left = whole;
         for (range, label) in pieces.into_iter().filter(|(_, label)| label.source() != largest) {
-            let bytes = present_bytes(&pagemap, range)?.min(left);
-            *resident.entry(label.source()).or_default() += bytes;
-            left -= bytes;
+            let share = pagemap.share(range, whole)?.zip(left, u64::min);
+            *sources.entry(label.source()).or_default() += share;
+            left = left.zip(share, u64::saturating_sub);
         }
-        *resident.entry(largest).or_default() += left;
+        *sources.entry(largest).or_default() += left;
     }
-    Ok(resident)
-}
-
-fn present_bytes(pagemap: &File, range: Range<u64>) -> io::Result<u64> {
-    let (mut present, end) = (0, range.end / PAGE);
-    for first in (range.start / PAGE..end).step_by(PAGES_AT_ONCE as usize) {
-        let mut entries = vec![[0; 8]; (end - first).min(PAGES_AT_ONCE) as usize];
-        pagemap.read_exact_at(entries.as_flattened_mut(), first * 8)?;
-        present += entries.into_iter().filter(|&it| u64::from_le_bytes(it) & PRESENT != 0).count();
-    }
-    Ok(present as u64 * PAGE)
+    Ok(sources)
 }

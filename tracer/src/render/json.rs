@@ -84,6 +84,7 @@ struct Total {
     #[serde(flatten)]
     usage: Change,
     resident: Figure,
+    page_tables: Figure,
 }
 
 #[derive(Serialize)]
@@ -151,7 +152,11 @@ fn process<'a>(diff: &'a ProcessDiff) -> Process<'a> {
         notices: diff.notices.iter().chain(&process.notices).collect(),
         threads: diff.figure(|p| p.threads),
         jvm: jvm.into_iter().filter_map(|(name, figures)| Some((name, figures?))).collect(),
-        total: Total { usage: change(&diff.total), resident: diff.figure(|p| p.total.resident) },
+        total: Total {
+            usage: change(&diff.total),
+            resident: diff.figure(|p| p.total.resident),
+            page_tables: diff.figure(|p| p.total.page_tables),
+        },
         categories: (diff.categories.iter())
             .map(|category| Category { name: category.name, usage: change(&category.usage) })
             .collect(),
@@ -185,6 +190,12 @@ fn change(usage: &Pair<Usage>) -> Change {
             ("reserved", usage.map(|u| Some(u.mmap.reserved))),
             ("committed", usage.map(|u| Some(u.mmap.committed))),
             ("resident", usage.map(|u| u.mmap.resident)),
+            ("pss", usage.map(|u| u.mmap.pss)),
+            ("private_dirty", usage.map(|u| u.mmap.private_dirty)),
+            ("swap", usage.map(|u| u.mmap.swap)),
+            ("lazy_free", usage.map(|u| u.mmap.lazy_free)),
+            ("huge", usage.map(|u| u.mmap.huge)),
+            ("hugetlb", usage.map(|u| u.mmap.hugetlb)),
         ]),
         arena: usage.map(|u| u.arena).or_zero().map(|arena| {
             Figures::from([

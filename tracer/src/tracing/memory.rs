@@ -1,6 +1,5 @@
 //! A process's address space: kept by events, and squared with /proc.
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -11,7 +10,8 @@ use tracer_common::table::CLAIMED;
 use super::code::CodeMap;
 use crate::bpf::{BookSlot, Kernel, Table, now_nanos};
 use crate::model::address_space::{AddressSpace, page_up};
-use crate::model::regions::{Label, Source};
+use crate::model::pages::Residency;
+use crate::model::regions::Label;
 use crate::process::{Mapping, Target, View, origins, resident};
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub struct Memory {
 }
 
 pub struct Resident {
-    pub by_source: HashMap<Source, u64>,
+    pub pages: Residency,
     pub at: Timestamp,
     pub read: Instant,
     /// How long the reading took.
@@ -73,9 +73,10 @@ impl Memory {
         mappings: &[Mapping],
         began: Instant,
     ) -> Result<()> {
-        let by_source = resident::by_source(view, mappings, &self.space.regions)?;
+        let mut pages = resident::read(view, mappings, &self.space.regions)?;
+        self.resident.iter().for_each(|earlier| pages.follow(&earlier.pages));
         let (at, read, took) = (Timestamp::now(), Instant::now(), began.elapsed());
-        self.resident = Some(Resident { by_source, at, read, took });
+        self.resident = Some(Resident { pages, at, read, took });
         Ok(())
     }
 

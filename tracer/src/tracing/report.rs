@@ -36,7 +36,7 @@ impl Draft {
         let listed = listed.then(|| sites::list(traced, counters, workshop.config.age_unit));
         let (sites, regions) = listed.unzip();
         let (sites, stacks) = sites.map(|sites| sites.into_iter().unzip()).unzip();
-        let process = Process {
+        let mut process = Process {
             pid: traced.target.pid,
             comm: traced.vitals.comm.clone(),
             level: traced.plan.level,
@@ -61,6 +61,7 @@ impl Draft {
             regions,
             ..Process::default()
         };
+        program.memory.resident.iter().for_each(|it| it.pages.describe(&mut process));
         Self { process, stacks: stacks.unwrap_or_default(), root: program.root.clone() }
     }
 
@@ -80,10 +81,6 @@ pub fn books(
 ) -> (Vec<Category>, Total) {
     let (program, book) = (&traced.program, traced.book.read());
     let (regions, resident) = (&program.memory.space.regions, program.memory.resident.as_ref());
-    let resident_of = |wanted: &dyn Fn(Owner) -> bool| {
-        let sources = resident?.by_source.iter().filter(|((owner, _), _)| wanted(*owner));
-        Some(sources.map(|(_, bytes)| bytes).sum())
-    };
     let heap = program.heap.as_ref().filter(|_| malloc_state(traced) != MallocState::Untraced);
 
     let mapped = regions.owners().iter().filter(|(_, it)| it.reserved + it.peak_committed != 0);
@@ -93,7 +90,7 @@ pub fn books(
     for owner in owners {
         let tally = regions.owners().get(&owner).copied().unwrap_or_default();
         let mut category = Category { name: program.name(owner), ..Category::default() };
-        category.usage.mmap = Mmap::new(tally, resident_of(&|it| it == owner));
+        category.usage.mmap = Mmap::with_pages(tally, resident.map(|it| it.pages.of_owner(owner)));
         category.usage.malloc = if heap.is_some() { Malloc::ZERO } else { Malloc::default() };
         let account = counters.accounts.get(&owner);
         category.usage.arena = account.and_then(|it| arena(it.arena));
@@ -126,7 +123,7 @@ pub fn books(
     let mut categories = Vec::from_iter(categories.into_values());
     let total = Usage {
         malloc: heap.map_or_else(Malloc::default, |_| malloc(book.heap, Flow::default())),
-        mmap: Mmap::new(regions.total(), resident_of(&|_| true)),
+        mmap: Mmap::with_pages(regions.total(), resident.map(|it| it.pages.total())),
         arena: arena(book.arena),
         ..Usage::default()
     };

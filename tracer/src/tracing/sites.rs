@@ -105,8 +105,8 @@ pub fn list(traced: &Traced, counters: &Counters, unit: Duration) -> (Vec<Unname
         .iter()
         .filter(|((_, number), it)| *number != 0 && it.peak_committed + it.reserved != 0)
     {
-        let resident = resident.map(|it| it.by_source.get(source).copied().unwrap_or(0));
-        let usage = Usage { mmap: Mmap::new(tally, resident), ..Usage::default() };
+        let resident = resident.map(|it| it.pages.of_source(*source));
+        let usage = Usage { mmap: Mmap::with_pages(tally, resident), ..Usage::default() };
         sites.push(site(
             SiteKind::Mmap,
             source.0,

@@ -24,6 +24,7 @@ fn holding(name: &str, bytes: u64, count: u64) -> Snapshot {
             committed: bytes,
             peak_committed: bytes,
             resident: Some(bytes),
+            ..Mmap::default()
         },
         arena: Some(Arena { bytes, count, ..Arena::default() }),
     };
