@@ -26,6 +26,9 @@ pub enum Kind {
     Outermost,
     /// Unwind data that these kinds cannot express.
     Unsupported,
+    /// Go's runtime has come here from another stack. Without an offset, follow the frame pointer.
+    /// Otherwise the goroutine is at `sp + offset`, and the depth of its stack just below that.
+    OtherStack,
 }
 
 /// A kind, an offset of up to 16 MiB and the place of the saved frame pointer, in 32 bits.
@@ -86,6 +89,8 @@ pub enum Stop {
 const SIGNAL_FP: u64 = 120;
 const SIGNAL_SP: u64 = 160;
 const SIGNAL_PC: u64 = 168;
+/// Where a goroutine keeps the top of its stack.
+const GOROUTINE_STACK_TOP: u64 = 8;
 
 /// Moves `registers` to the calling frame. `read` fetches one word of the stack.
 #[inline(always)]
@@ -110,7 +115,15 @@ pub fn step(
         return Ok(());
     }
     let mut cfa = sp.wrapping_add(rule.offset());
-    if !rule.is(Kind::FromSp) {
+    if rule.is(Kind::OtherStack) && rule.offset() != 0 {
+        let (goroutine, depth) = (read(cfa)?, read(cfa.wrapping_sub(WORD))?);
+        // With no goroutine the stack was not left, and the depth is the old stack pointer itself.
+        let left_at = match goroutine {
+            0 => depth,
+            _ => read(goroutine.wrapping_add(GOROUTINE_STACK_TOP))?.wrapping_sub(depth),
+        };
+        cfa = left_at.wrapping_add(rule.saved_fp().max(WORD));
+    } else if !rule.is(Kind::FromSp) {
         if registers.fp_slot != 0 {
             registers.fp = read(registers.fp_slot)?;
         }
@@ -124,7 +137,7 @@ pub fn step(
             fp.wrapping_add(2 * WORD)
         };
     }
-    if cfa <= sp {
+    if cfa <= sp && !rule.is(Kind::OtherStack) {
         return Err(Stop::Broken);
     }
     if rule.saved_fp() != 0 {

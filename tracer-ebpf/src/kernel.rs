@@ -42,6 +42,14 @@ pub fn read_user(address: u64) -> Option<u64> {
     unsafe { helpers::bpf_probe_read_user(address as *const u64) }.ok()
 }
 
+/// Fills the start of `value`, which must be plain integers, with up to `bytes` of the target's.
+#[inline(always)]
+pub fn read_user_into<T>(value: &mut T, address: u64, bytes: u64) -> bool {
+    let (to, size) = (core::ptr::from_mut(value).cast(), bytes.min(size_of::<T>() as u64) as u32);
+    // SAFETY: the helper checks the address, and writes no more than `value` holds.
+    unsafe { helpers::generated::bpf_probe_read_user(to, size, address as *const c_void) == 0 }
+}
+
 #[inline(always)]
 pub fn now() -> u64 {
     // SAFETY: the helper has no precondition.

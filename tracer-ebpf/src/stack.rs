@@ -25,7 +25,6 @@ pub fn push_native(thread: &mut Thread) -> bool {
 
 /// Adds a frame of a language runtime. Returns whether there was room.
 #[inline(always)]
-#[allow(dead_code, reason = "for the runtimes' files")]
 pub fn push(thread: &mut Thread, kind: FrameKind, value: u64, detail: u64) -> bool {
     let Thread { walk, stack, .. } = thread;
     let depth = atomic::load(&walk.depth) as usize;

@@ -10,6 +10,8 @@ use tracer_common::probe::Cookie;
 use tracer_common::table::Code;
 use tracer_common::unwind::{Registers, Rule};
 
+use crate::runtimes::v8;
+
 #[repr(C)]
 pub struct Thread {
     pub heap: Call,
@@ -28,6 +30,7 @@ pub struct Thread {
     pub frame: Frame,
     pub walk: Walk,
     pub climb: Climb,
+    pub v8: v8::state::State,
     pub event: CodeEvent,
     pub stack: StackEvent,
 }

@@ -1,5 +1,6 @@
 //! Walking the frames of interpreted and JIT-compiled code: one file a runtime.
-#![allow(dead_code, reason = "for the runtimes' files")]
+
+pub mod v8;
 
 use tracer_common::book::Book;
 use tracer_common::frame::FrameKind;
@@ -22,7 +23,13 @@ pub enum Visit {
 
 /// Offers a frame to the process's runtimes. `thread.frame` has been looked up for it.
 #[inline(always)]
-pub fn visit(_context: &mut Context) -> Visit {
+pub fn visit(context: &mut Context) -> Visit {
+    if context.book.controls.flags & FrameKind::JavaScript.flag() != 0 {
+        let visit = v8::visit(context);
+        if visit != Visit::Native {
+            return visit;
+        }
+    }
     Visit::Native
 }
 
