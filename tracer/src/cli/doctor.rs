@@ -104,6 +104,9 @@ fn check_process(
             let cost = pair_cost(survey, calibration).unwrap_or_default();
             findings.add("allocator", Ok(format!("{allocator} in {file}: {probes} probes{cost}")));
         }
+        if let Some(allocator) = &survey.untraced_allocator {
+            findings.warn("allocator", &format!("allocator not traced: {allocator} serves {pid}"));
+        }
         survey.notices.iter().for_each(|notice| findings.warn("file", notice));
     }
     if surveys.iter().all(|it| it.allocator.is_none()) {

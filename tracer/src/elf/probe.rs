@@ -55,20 +55,24 @@ impl Probe {
     }
 }
 
-const MAX_EXITS: usize = 64;
+const MAX_EXITS: usize = 128;
 
-/// `entry`, then a probe on each way out of its function. These avoid the `entries` of others.
+/// `entry`, then a probe on each way out of its function: its returns and `tail_calls`.
+/// These avoid the `entries` of others.
 pub(super) fn with_exits(
     elf: &ElfFile,
     entry: Probe,
     sweep: &Sweep,
+    tail_calls: &[Point],
     entries: &[Probe],
 ) -> Result<Vec<Probe>> {
     let is_entry = |address| {
         let offset = elf.offset_of(address);
         entries.iter().chain([&entry]).any(|it| Some(it.file_offset) == offset)
     };
-    let exits = arch::exit_points(sweep, &is_entry);
+    let is_taken = |address| is_entry(address) || tail_calls.iter().any(|it| it.address == address);
+    let mut exits = arch::exit_points(sweep, &is_taken);
+    exits.extend_from_slice(tail_calls);
     ensure!(exits.len() <= MAX_EXITS, "it has over {MAX_EXITS} exits");
     ensure!(!exits.iter().any(|it| is_entry(it.address)), "it returns at once");
     let exits = exits.iter().map(|point| Probe::at(elf, point, entry.cookie.kind(), Hook::Exit));

@@ -57,6 +57,15 @@ pub(super) struct Import {
     pub address: Option<u64>,
 }
 
+/// What the loader stores in a slot of the global offset table.
+#[derive(Clone, Copy)]
+pub(super) enum Slot {
+    /// The symbol with this index in `.dynsym`.
+    Import(u32),
+    /// The result of the `IFUNC` resolver at this address.
+    Resolver(u64),
+}
+
 impl ElfFile {
     /// The defined symbols of `.symtab` and `.dynsym` whose names pass `filter`, without versions.
     pub fn symbols(&self, filter: impl Fn(&str) -> bool) -> Result<Vec<Symbol>> {
@@ -136,15 +145,21 @@ impl ElfFile {
         })
     }
 
-    /// The index in `.dynsym` of each import, by the address of its slot.
-    pub(super) fn import_slots(&self) -> Result<HashMap<u64, u32>> {
+    /// The slots that calls go through, by address.
+    pub(super) fn import_slots(&self) -> Result<HashMap<u64, Slot>> {
         let mut slots = HashMap::new();
         for table in [".rela.plt", ".rela.dyn"].into_iter().flat_map(|it| self.section(it)) {
             self.each_batch(table, |batch: Vec<Rela64<Le>>| {
-                let imports = batch.iter().filter(|it| {
-                    matches!(it.r_type(Le, false), elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT)
-                });
-                slots.extend(imports.map(|it| (it.r_offset.get(Le), it.r_sym(Le, false))));
+                slots.extend(batch.iter().filter_map(|it| {
+                    let slot = match it.r_type(Le, false) {
+                        elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT => {
+                            Slot::Import(it.r_sym(Le, false))
+                        }
+                        elf::R_X86_64_IRELATIVE => Slot::Resolver(it.r_addend.get(Le) as u64),
+                        _ => return None,
+                    };
+                    Some((it.r_offset.get(Le), slot))
+                }));
                 ensure!(slots.len() <= MAX_IMPORTS, "over {MAX_IMPORTS} imports");
                 Ok(())
             })?;

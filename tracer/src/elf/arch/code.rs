@@ -12,6 +12,7 @@ use tracer_common::probe::Register as Probed;
 
 use crate::elf::cfi::Cfi;
 use crate::elf::file::ElfFile;
+use crate::elf::symbols::Slot;
 
 const PAGE: u64 = 4096;
 const LONGEST_INSTRUCTION: u64 = 15;
@@ -43,7 +44,7 @@ pub struct Code<'a> {
     pages: RefCell<HashMap<u64, Vec<u8>>>,
     decoded: std::cell::Cell<usize>,
     cfi: OnceCell<Cfi>,
-    import_slots: OnceCell<HashMap<u64, u32>>,
+    import_slots: OnceCell<HashMap<u64, Slot>>,
 }
 
 /// Where a call or jump leads, seen through the procedure linkage table.
@@ -53,6 +54,8 @@ pub struct Target {
     pub address: Option<u64>,
     /// Known if the loader binds it.
     pub import: Option<String>,
+    /// Known if an `IFUNC` of this file chooses it: the address of that symbol.
+    pub resolver: Option<u64>,
 }
 
 impl<'a> Code<'a> {
@@ -102,7 +105,7 @@ impl<'a> Code<'a> {
             Some(jump) if jump.is_jmp_near_indirect() && jump.is_ip_rel_memory_operand() => {
                 self.through_slot(&jump)
             }
-            _ => Target { address: Some(address), import: None },
+            _ => Target { address: Some(address), ..Target::default() },
         }
     }
 
@@ -111,8 +114,13 @@ impl<'a> Code<'a> {
             return Target::default();
         }
         let slots = self.import_slots.get_or_init(|| self.elf.import_slots().unwrap_or_default());
-        let import = slots.get(&branch.ip_rel_memory_address()).and_then(|&it| self.elf.import(it));
-        import.map(|it| Target { address: it.address, import: Some(it.name) }).unwrap_or_default()
+        match slots.get(&branch.ip_rel_memory_address()) {
+            Some(&Slot::Import(index)) => (self.elf.import(index))
+                .map(|it| Target { address: it.address, import: Some(it.name), resolver: None })
+                .unwrap_or_default(),
+            Some(&Slot::Resolver(at)) => Target { resolver: Some(at), ..Target::default() },
+            None => Target::default(),
+        }
     }
 }
 

@@ -9,8 +9,8 @@ use iced_x86::{ConditionCode, FlowControl, Instruction, Mnemonic, Register};
 
 use super::Point;
 use super::code::{
-    Effects, direct_target, falls_through, is_emulated, is_jump, probe_register, register_copy,
-    stack_growth,
+    Code, Effects, Target, direct_target, falls_through, is_emulated, is_jump, probe_register,
+    register_copy, stack_growth,
 };
 use super::sweep::Sweep;
 
@@ -37,6 +37,21 @@ pub fn exit_points(sweep: &Sweep, taken: &dyn Fn(u64) -> bool) -> Vec<Point> {
         }
     }
     points.into_values().collect()
+}
+
+impl Sweep {
+    /// The tail calls of functions that return their first argument, as `calloc` ends in `memset`.
+    pub fn tail_call_points(
+        &self,
+        code: &Code,
+        returns_first_argument: &dyn Fn(&Target) -> bool,
+    ) -> Vec<Point> {
+        let state = State { result: Some(Register::RDI), pushed: 0 };
+        (self.instructions.values())
+            .filter(|it| is_jump(it) && returns_first_argument(&code.target(it)))
+            .filter_map(|jump| state.point(jump, condition(jump, true)))
+            .collect()
+    }
 }
 
 /// A branch has one probe, so it can serve both its outcomes only if they agree on the result.

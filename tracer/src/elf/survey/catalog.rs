@@ -1,8 +1,4 @@
-//! The functions of allocators and runtimes, by name.
-
-use std::collections::BTreeSet;
-
-use tracer_common::probe::Call;
+//! Tells from the name of a function or a file which allocator or runtime it is part of.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Family {
@@ -111,93 +107,6 @@ pub fn stem(name: &str) -> &str {
     name[from..].find('.').map_or(name, |dot| &name[..from + dot])
 }
 
-/// How to read a function that allocates or releases.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Signature {
-    pub call: Call,
-    /// The places of the arguments that `call` needs.
-    pub arguments: &'static [usize],
-    /// A C++ operator. A `new` may throw, or call a handler that does.
-    pub operator: bool,
-}
-
-impl Signature {
-    pub fn of(name: &str) -> Option<Self> {
-        let operator = |call| Some(Self { call, arguments: &[0], operator: true });
-        if let Some(rest) = name.strip_prefix("_Znwm").or_else(|| name.strip_prefix("_Znam")) {
-            return operator(Call::Malloc).filter(|_| is_standard_overload(rest));
-        }
-        if let Some(rest) = name.strip_prefix("_ZdlPv").or_else(|| name.strip_prefix("_ZdaPv")) {
-            let rest = rest.strip_prefix('m').unwrap_or(rest);
-            return operator(Call::Free).filter(|_| is_standard_overload(rest));
-        }
-        let (call, arguments): (Call, &[usize]) = match name {
-            "mi_new"
-            | "mi_new_nothrow"
-            | "mi_new_aligned"
-            | "mi_new_aligned_nothrow"
-            | "tc_new"
-            | "tc_newarray" => return operator(Call::Malloc),
-            "mi_zalloc" | "mi_malloc_small" | "mi_zalloc_small" | "mi_malloc_aligned"
-            | "mi_zalloc_aligned" => (Call::Malloc, &[0]),
-            "mi_mallocn" | "mi_calloc_aligned" => (Call::Calloc, &[0, 1]),
-            "mi_reallocf" | "mi_rezalloc" | "mi_realloc_aligned" => (Call::Realloc, &[0, 1]),
-            "mi_reallocn" | "mi_recalloc" => (Call::ReallocArray, &[0, 1, 2]),
-            "mi_free_size" | "mi_free_aligned" | "mi_free_size_aligned" => (Call::Free, &[0]),
-            _ => match unprefixed(name) {
-                "malloc" | "valloc" | "pvalloc" | "mallocx" => (Call::Malloc, &[0]),
-                "memalign" | "aligned_alloc" => (Call::Malloc, &[1]),
-                "calloc" => (Call::Calloc, &[0, 1]),
-                "realloc" | "rallocx" => (Call::Realloc, &[0, 1]),
-                "reallocarray" => (Call::ReallocArray, &[0, 1, 2]),
-                "posix_memalign" => (Call::PosixMemalign, &[0, 2]),
-                "xallocx" => (Call::ResizeInPlace, &[0, 1]),
-                "free" | "cfree" | "free_sized" | "free_aligned_sized" | "dallocx" | "sdallocx" => {
-                    (Call::Free, &[0])
-                }
-                _ => return None,
-            },
-        };
-        Some(Self { call, arguments, operator: false })
-    }
-}
-
-/// Placement forms take other arguments, and allocate nothing.
-fn is_standard_overload(arguments: &str) -> bool {
-    let rest = arguments.strip_prefix("St11align_val_t").unwrap_or(arguments);
-    matches!(rest, "" | "RKSt9nothrow_t")
-}
-
-const PREFIXES: [(&str, Family); 4] = [
-    ("je_", Family::Jemalloc),
-    ("_rjem_", Family::Jemalloc),
-    ("tc_", Family::Tcmalloc),
-    ("mi_", Family::Mimalloc),
-];
-
-fn unprefixed(name: &str) -> &str {
-    PREFIXES.iter().find_map(|(prefix, _)| name.strip_prefix(prefix)).unwrap_or(name)
-}
-
-/// Whether a function with a [`Signature`] has a name from C or C++, without an allocator's prefix.
-pub fn is_standard(name: &str) -> bool {
-    unprefixed(name) == name
-}
-
-/// Whether a function with a [`Signature`] is part of one of the allocators in its file.
-pub fn belongs_to(name: &str, families: &BTreeSet<Family>) -> bool {
-    let prefixed = PREFIXES.iter().find(|(prefix, _)| name.starts_with(prefix));
-    prefixed.map_or(!families.is_empty(), |(_, family)| families.contains(family))
-}
-
-/// Lower for functions that programs call more often.
-pub fn coldness(name: &str) -> usize {
-    const HOT: [&str; 9] = [
-        "malloc", "free", "_Znwm", "_ZdlPvm", "_ZdlPv", "sdallocx", "realloc", "calloc", "mallocx",
-    ];
-    HOT.iter().position(|&it| it == unprefixed(name)).unwrap_or(HOT.len())
-}
-
 pub fn is_thread_start(name: &str) -> bool {
     matches!(
         stem(name),
@@ -226,24 +135,39 @@ pub fn is_runtime(name: &str) -> bool {
         || (name.starts_with('_') && rust_shim())
 }
 
-pub fn is_runtime_library(name: &str) -> bool {
-    const PREFIXES: [&str; 12] = [
-        "libc.so",
-        "libc.musl-",
-        "ld-musl-",
-        "ld-linux-",
-        "libstdc++.so",
-        "libc++.so",
-        "libc++abi.so",
-        "libgcc_s.so",
-        "libpthread.so",
-        "libdl.so",
-        "librt.so",
-        "linux-vdso.so",
-    ];
-    PREFIXES.iter().any(|it| name.starts_with(it))
-}
-
 pub fn is_allocator_library(name: &str) -> bool {
     ["libjemalloc", "libtcmalloc", "libmimalloc"].iter().any(|it| name.starts_with(it))
+}
+
+/// Functions of libc whose result is their first argument.
+pub fn returns_first_argument(name: &str) -> bool {
+    matches!(name, "memset" | "memcpy" | "memmove")
+}
+
+/// A runtime that brings an allocator which cannot be traced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Marker {
+    /// Any build of CPython. From 3.13 it links mimalloc, which only free-threaded builds use.
+    Python,
+    FreeThreadedPython,
+    Sanitizer(&'static str),
+    Valgrind,
+}
+
+impl Marker {
+    /// The runtime that alone defines a function of this name.
+    pub fn shown_by(name: &str) -> Option<Self> {
+        Some(match name {
+            "PyObject_Malloc" => Self::Python,
+            "_Py_MergeZeroLocalRefcount" => Self::FreeThreadedPython,
+            "__asan_init" => Self::Sanitizer("AddressSanitizer"),
+            "__hwasan_init" => Self::Sanitizer("HWAddressSanitizer"),
+            "__lsan_init" => Self::Sanitizer("LeakSanitizer"),
+            "__msan_init" => Self::Sanitizer("MemorySanitizer"),
+            "__tsan_init" => Self::Sanitizer("ThreadSanitizer"),
+            // Valgrind encodes in a function's name which one it replaces.
+            _ if name.starts_with("_vgr") && name.ends_with("_malloc") => Self::Valgrind,
+            _ => return None,
+        })
+    }
 }

@@ -4,7 +4,10 @@ mod allocators;
 mod catalog;
 mod functions;
 mod pools;
+mod recognise;
+mod role;
 mod roles;
+mod signature;
 
 use std::ops::Range;
 
@@ -12,23 +15,11 @@ use super::arch::Code;
 use super::file::ElfFile;
 use super::probe::Probe;
 use super::rules::Rules;
+use allocators::Allocator;
 use functions::Functions;
+pub use role::Role;
 
-/// What a stack frame says about the memory that is allocated below it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Role {
-    /// It belongs to this file.
-    Owner,
-    /// It belongs to a caller.
-    Runtime,
-    /// A block belongs to a caller, and a mapping to the allocator.
-    Allocator,
-    /// `pthread_create`: a mapping is a thread's stack.
-    ThreadStart,
-    /// It belongs to the user's category with this index.
-    Rule(u16),
-}
-
+/// What the tracer needs to know of one ELF file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Survey {
     /// The SONAME, else the base name.
@@ -40,6 +31,12 @@ pub struct Survey {
     pub allocator: Option<String>,
     /// One for each offset, the hottest first.
     pub probes: Vec<Probe>,
+    /// What to place instead of `probes` where a return probe is not safe: the same functions,
+    /// probed at their exits. An error names the function for which that cannot be done.
+    pub probes_without_returns: Result<Vec<Probe>, String>,
+    /// An allocator in this file that serves the program and is not traced, as a phrase such as
+    /// "AddressSanitizer's malloc". `notices` does not repeat it.
+    pub untraced_allocator: Option<String>,
     pub matched_rules: Vec<usize>,
     /// What cannot be traced here, and why. They hold names from the file.
     pub notices: Vec<String>,
@@ -56,19 +53,28 @@ pub fn survey(elf: &ElfFile, base_name: &str, rules: &Rules) -> Survey {
     });
 
     let role = roles::of_file(category, &functions);
-    let (allocator, mut probes) = allocators::probe(&code, &functions, role, &mut notices);
+    let found = recognise::allocators(elf, &functions, role, &mut notices);
+    let allocator = Allocator::new(&code, &functions, &found.families);
+    let mut probes = allocator.probes(&mut notices);
+    let name = (!probes.is_empty()).then(|| found.name(&functions));
     pools::probe(&code, &functions, &mut probes, &mut notices);
     let (role, spans) = roles::assign(&code, role, &functions, &rules);
+    let probes_without_returns = allocator.probes_without_returns().map(|mut probes| {
+        pools::probe(&code, &functions, &mut probes, &mut Vec::new());
+        probes
+    });
 
     let mut matched_rules: Vec<usize> = rules.whole_file.iter().map(|it| it.index).collect();
-    matched_rules.extend(functions.matched_rules);
+    matched_rules.extend(&functions.matched_rules);
     matched_rules.sort_unstable();
     Survey {
         category: category.to_owned(),
         role,
         spans,
-        allocator,
+        allocator: name,
         probes,
+        probes_without_returns: probes_without_returns.map_err(|it| format!("{category}: {it:#}")),
+        untraced_allocator: found.untraced,
         matched_rules,
         notices: notices.iter().map(|notice| format!("{category}: {notice}")).collect(),
     }

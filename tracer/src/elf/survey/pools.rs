@@ -54,7 +54,7 @@ fn probes_of(
         if let Some(escape) = sweep.escapes.first() {
             bail!("{escape}, where its result cannot be seen");
         }
-        probes = with_exits(code.elf, entry, &sweep, entries)?;
+        probes = with_exits(code.elf, entry, &sweep, &[], entries)?;
     }
     for probe in &mut probes {
         probe.cookie = probe.cookie.with_extra(pool.category);

@@ -3,10 +3,12 @@
 use std::ops::Range;
 
 use rangemap::RangeMap;
+use tracer_common::owner::is_runtime_library;
 
-use super::Role;
 use super::catalog::{self, Family};
 use super::functions::{Class, Functions};
+use super::role::Role;
+use super::signature;
 use crate::elf::arch::{Code, Sweep, Target};
 use crate::elf::rules::{Action, FileRules};
 
@@ -17,7 +19,7 @@ const MAX_PRIVATE_RUN: u64 = 128 << 10;
 
 pub fn of_file(name: &str, functions: &Functions) -> Role {
     // musl's loader is its libc too, and often has no SONAME.
-    if catalog::is_runtime_library(name) {
+    if is_runtime_library(name.as_bytes()) {
         Role::Runtime
     } else if catalog::is_allocator_library(name) && !functions.families.is_empty() {
         Role::Allocator
@@ -50,7 +52,7 @@ pub fn assign(
         of_class(Class::Fixed(Role::Runtime)).for_each(|range| set(range, Role::Runtime));
     }
     if built_in == Role::Owner {
-        let standard = functions.interface.iter().filter(|it| catalog::is_standard(&it.0.name));
+        let standard = functions.interface.iter().filter(|it| signature::is_standard(&it.0.name));
         standard.for_each(|it| set(&it.0.addresses(), Role::Runtime));
     }
     if built_in != Role::Allocator {
@@ -74,7 +76,7 @@ fn allocator_code(code: &Code, functions: &Functions) -> Vec<Range<u64>> {
     let named =
         |target: &Target| target.address.is_none_or(|it| functions.classes_at(it).count() > 0);
     for (symbol, _) in &functions.interface {
-        if !catalog::belongs_to(&symbol.name, &functions.families) {
+        if !signature::belongs_to(&symbol.name, &functions.families) {
             continue;
         }
         ranges.push(symbol.addresses());

@@ -186,3 +186,66 @@ fn the_loader_is_runtime_and_has_no_probes() {
     let survey = survey(&open_loaded("/ld-linux"), "ld.so", &Rules::default());
     assert_eq!((survey.role, survey.probes, survey.notices), (Role::Runtime, vec![], vec![]));
 }
+
+#[test]
+fn jemalloc_is_known_by_two_of_its_own_functions_under_any_prefix() {
+    for prefix in ["je_arrow_", "duckdb_je_", "my"] {
+        let names = ["malloc", "mallocx", "sdallocx"].map(|it| format!("{prefix}{it}"));
+        let functions = names.each_ref().map(|it| (it.as_str(), PLAIN));
+        let survey = survey_of(&functions);
+        assert_eq!((survey.allocator.as_deref(), survey.probes.len()), (Some("jemalloc"), 3));
+        assert_eq!(survey_of(&functions[..2]).probes, [], "{prefix}: only wrappers");
+    }
+}
+
+#[test]
+fn an_allocator_that_cannot_be_traced_is_named() {
+    let malloc = [("malloc", PLAIN), ("free", PLAIN)];
+    for (marker, others, phrase) in [
+        ("__asan_init __lsan_init", &malloc[..], Some("AddressSanitizer's malloc")),
+        ("__tsan_init", &malloc, Some("ThreadSanitizer's malloc")),
+        ("__asan_init", &[], None),
+        ("_vgr10010ZU_libcZdsoZa_malloc", &[], Some("Valgrind's malloc")),
+        ("PyObject_Malloc", &[("mi_malloc", PLAIN)], None),
+        (
+            "PyObject_Malloc _Py_MergeZeroLocalRefcount",
+            &[("mi_malloc", PLAIN)],
+            Some("free-threaded Python's mimalloc"),
+        ),
+    ] {
+        let survey = survey_of(&[&[(marker, PLAIN)], others].concat());
+        assert_eq!(survey.untraced_allocator.as_deref(), phrase);
+        assert_eq!((survey.probes, survey.notices), (vec![], vec![]), "{marker}");
+    }
+}
+
+#[test]
+fn without_return_probes_a_tail_call_of_memset_is_an_exit() {
+    // push %rbx; pop %rbx; jmp to the next function
+    let survey = survey_of(&[("calloc", "53 5b eb 3c"), ("memset", PLAIN), FAMILY]);
+    let exit = survey.probes_without_returns.unwrap()[1];
+    let result = Cookie::new(Call::Calloc as u8, &[Rdi]).with_at_ret();
+    assert_eq!((exit.file_offset - TEXT, exit.cookie), (2, result));
+
+    // push %rbx; pop %rbx; jmp *%rsi
+    let refusal = survey_of(&[("calloc", "53 5b ff e6"), FAMILY]).probes_without_returns;
+    assert!(refusal.unwrap_err().contains("calloc needs a return probe: it ends by jumping"));
+}
+
+#[test]
+fn debians_allocators_need_no_return_probe() {
+    let directory = super::loaded("/libc.so").with_file_name("");
+    let names = ["libc.so.6", "libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"];
+    let paths = names.map(|it| directory.join(it));
+    for path in paths.into_iter().chain(["/lib/ld-musl-x86_64.so.1".into()]) {
+        let elf = crate::elf::ElfFile::open(std::fs::File::open(&path).unwrap()).unwrap();
+        let survey = survey(&elf, path.file_name().unwrap().to_str().unwrap(), &Rules::default());
+        assert_eq!(survey.notices, [""; 0]);
+        let others = survey.probes_without_returns.unwrap();
+        assert!(others.iter().all(|it| it.hook != Hook::EntryAndReturn));
+        let entries = |probes: &[crate::elf::Probe]| -> Vec<u8> {
+            probes.iter().filter(|it| it.hook != Hook::Exit).map(|it| it.cookie.kind()).collect()
+        };
+        assert_eq!(entries(&others), entries(&survey.probes), "{path:?}");
+    }
+}
