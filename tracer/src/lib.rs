@@ -15,6 +15,8 @@ pub mod hotspot;
 #[allow(dead_code, unused_imports, reason = "for the tracing core")]
 mod runtimes;
 
+mod census;
+
 pub mod tracing;
 
 pub mod render;

@@ -6,11 +6,15 @@ use tracer_common::kernel::Offsets;
 
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 
-pub fn offsets() -> Result<Offsets> {
+pub fn open() -> Result<Btf> {
     // Mapping is far smaller, but sysfs allows it only from Linux 6.16.
-    let btf = Btf::from_file_with_backend(PATH, Backend::Mmap)
+    Btf::from_file_with_backend(PATH, Backend::Mmap)
         .or_else(|_| Btf::from_file_with_backend(PATH, Backend::Cache))
-        .with_context(|| format!("cannot read {PATH}"))?;
+        .with_context(|| format!("cannot read {PATH}"))
+}
+
+pub fn offsets() -> Result<Offsets> {
+    let btf = open()?;
     let find = |name: &str| -> Result<Struct> {
         let types = btf.resolve_types_by_name(name)?.into_iter();
         let mut structs =

@@ -7,6 +7,7 @@ mod events;
 mod map;
 mod multi;
 pub mod preflight;
+mod registers;
 mod shelf;
 mod sys;
 mod syscalls;
@@ -27,6 +28,7 @@ use tracer_common::ledger::{Account, Block, Cohort, Pool, Site};
 
 pub use events::{Inbox, Message};
 pub use map::{Map, Plain};
+pub(crate) use registers::RegisterReader;
 pub use shelf::BookSlot;
 pub use syscalls::SyscallProbes;
 pub use tables::{Table, Tables};

@@ -16,6 +16,7 @@ mod tests;
 mod unwind;
 
 pub use file::{ElfFile, Segment};
+pub(crate) use names::demangle_bare;
 pub use names::{PerfMap, name_frames};
 pub use probe::{Hook, Probe};
 pub use rules::Rules;

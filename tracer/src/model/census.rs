@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::site::Frame;
+use super::words::with_commas;
 
 /// Values of [`Heap::kind`] that findings and reports know.
 pub mod kind {
@@ -45,6 +46,12 @@ pub struct Census {
     pub notes: Vec<String>,
 }
 
+impl Census {
+    pub fn heap(&self, kind: &str) -> Option<&Heap> {
+        self.heaps.iter().find(|heap| heap.kind == kind)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Heap {
     pub kind: String,
@@ -57,6 +64,12 @@ pub struct Heap {
     /// The part of `free` that is still resident.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub free_resident: Option<u64>,
+    /// The part of `free_resident` in whole pages, which the allocator could give back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub releasable: Option<u64>,
+    /// The bytes that are in neither `used` nor `free`, because they could not be read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missed: Option<u64>,
     /// The kind of the heap that this one's blocks come from, and which counts them too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub within: Option<String>,
@@ -66,6 +79,20 @@ pub struct Heap {
     /// The change of `used`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub growth: Option<i64>,
+}
+
+impl Heap {
+    /// As a sentence names it: `glibc's heap`, `direct buffers`.
+    pub fn title(&self) -> String {
+        match self.kind.as_str() {
+            kind::PYTHON => "Python's heap".into(),
+            kind::GO => "Go's heap".into(),
+            kind::V8 => "V8's heap".into(),
+            kind::JAVA => "the Java heap".into(),
+            kind::DIRECT_BUFFERS => self.kind.clone(),
+            allocator => format!("{allocator}'s heap"),
+        }
+    }
 }
 
 /// The blocks of one heap that have one type, or else one size.
@@ -97,6 +124,16 @@ impl Class {
         !self.name.ends_with("-byte blocks") && self.name != Self::OTHER_SIZES
     }
 
+    /// Adds another class's figures to this one's.
+    pub(crate) fn absorb(&mut self, other: &Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        if let Some(bytes) = other.unreachable_bytes {
+            self.unreachable_bytes =
+                Some(bytes.saturating_add(self.unreachable_bytes.unwrap_or(0)));
+        }
+    }
+
     /// Sums the small classes that are known only by their size.
     pub const OTHER_SIZES: &str = "blocks of other sizes";
     /// Sums the small classes that have a name.
@@ -120,6 +157,18 @@ pub struct Holder {
     /// The change of `length`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub length_growth: Option<i64>,
+    /// The change of `bytes`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub growth: Option<i64>,
+}
+
+impl Holder {
+    /// `list of 4,200,000 app.Session`.
+    pub fn describe(&self) -> String {
+        let container = self.container.as_deref().unwrap_or("container");
+        let item = self.item.as_ref().map(|item| format!(" {item}")).unwrap_or_default();
+        format!("{container} of {}{item}", with_commas(self.length))
+    }
 }
 
 /// One stack of a runtime's own heap profile, with what it has allocated and not freed.

@@ -15,6 +15,9 @@ pub struct Finding {
     pub bytes: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes_per_hour: Option<u64>,
+    /// Memory from before attach that probably has the same cause; not part of `bytes`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_bytes: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub category: Option<String>,
     pub basis: Basis,

@@ -28,6 +28,14 @@ pub fn span(duration: Duration) -> String {
     }
 }
 
+/// `4,200,000`.
+pub(crate) fn with_commas(count: u64) -> String {
+    match count {
+        ..1000 => count.to_string(),
+        _ => format!("{},{:03}", with_commas(count / 1000), count % 1000),
+    }
+}
+
 /// Zero if the clock went backwards.
 pub fn elapsed(from: Timestamp, to: Timestamp) -> Duration {
     to.duration_since(from).try_into().unwrap_or_default()

@@ -1,5 +1,6 @@
 //! Language runtimes: one folder each, behind the traits of `interface`.
 
+pub(crate) mod census;
 mod hotspot;
 mod interface;
 

@@ -6,6 +6,6 @@ mod extract;
 mod perf_map;
 mod symbolizer;
 
-pub(super) use demangle::demangle_bare;
+pub(crate) use demangle::demangle_bare;
 pub use perf_map::PerfMap;
 pub use symbolizer::name_frames;

@@ -1,5 +1,6 @@
 //! Lines two snapshots up: processes, then categories, then sites.
 
+pub(crate) mod census;
 mod pair;
 mod reassigned;
 mod sites;

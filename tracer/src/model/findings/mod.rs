@@ -1,6 +1,7 @@
 //! From a process's figures to conclusions. docs/leaks.md gives the method.
 
 mod accounting;
+pub(crate) mod census;
 pub(crate) mod gate;
 mod groups;
 mod leaks;

@@ -3,12 +3,12 @@
 //! Reading an absent page would fault it in, so `pagemap` is asked first. The bytes come from
 //! `/proc/PID/mem`, because `process_vm_readv` pins pages, which unshares those of a forked process.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::{Mutex, PoisonError};
 
 use super::read::{Memory, PAGE, push_run, words};
 use crate::process::maps::Mapping;
@@ -30,14 +30,14 @@ pub struct LiveMemory {
     pagemap: File,
     mappings: Vec<Mapping>,
     /// By the start of a mapping.
-    files: RefCell<HashMap<u64, Option<File>>>,
+    files: Mutex<HashMap<u64, Option<File>>>,
 }
 
 impl LiveMemory {
     /// `mappings` tell what an absent page would hold.
     pub fn open(view: View, mappings: Vec<Mapping>) -> io::Result<Self> {
         let (mem, pagemap) = (File::open(view.path("mem"))?, File::open(view.path("pagemap"))?);
-        Ok(Self { view, mem, pagemap, mappings, files: RefCell::default() })
+        Ok(Self { view, mem, pagemap, mappings, files: Mutex::default() })
     }
 
     /// False after an exec or an exit.
@@ -97,7 +97,7 @@ impl LiveMemory {
     }
 
     fn read_file(&self, mapping: &Mapping, offset: u64, bytes: &mut [u8]) -> bool {
-        let mut files = self.files.borrow_mut();
+        let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
         if files.len() > MOST_OPEN_FILES {
             files.clear();
         }

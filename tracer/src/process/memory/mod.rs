@@ -1,7 +1,7 @@
 //! Reading the heaps of a running process without disturbing it: the reader, the limits of a census,
 //! and what each heap contributes to one.
 
-#![allow(dead_code, unused_imports, reason = "the heap walkers are still to come")]
+#![allow(dead_code, unused_imports, reason = "the runtimes' walkers are still to come")]
 
 mod budget;
 mod cache;
