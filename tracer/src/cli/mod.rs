@@ -1,5 +1,6 @@
 //! The command line: one file a subcommand.
 
+mod census;
 mod config;
 pub mod console;
 mod daemon;

@@ -5,10 +5,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::census::progress_line;
 use super::output::{self, Output, OutputArgs, Purpose};
 use super::question::{Question, Verb};
 use super::values::misuse;
 use super::view::ViewArgs;
+use crate::census::{Limits, Series};
 use crate::daemon::client::Client;
 use crate::daemon::host_summary;
 use crate::daemon::protocol::DEFAULT_SOCKET;
@@ -19,7 +21,7 @@ use crate::render::{Format, Options};
 #[command(override_usage = "nmt-trace query [OPTIONS] [PID] [VERB] [scale=UNIT]")]
 pub struct Args {
     /// A pid, or none for the whole host; then summary (the default), detail, baseline,
-    /// summary.diff, detail.diff or level=maps|summary|detail; then scale=MB if you like
+    /// summary.diff, detail.diff, census or level=maps|summary|detail; then scale=MB if you like
     #[arg(value_name = "WORD")]
     words: Vec<String>,
     /// The daemon's control socket
@@ -52,6 +54,13 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
             show(output, pid, detail, None, client.snapshot(pid, detail || shows_stacks)?)?;
         }
         Verb::Diff { .. } if view.brief => return Err(misuse("a diff has no --brief form")),
+        Verb::Census { pid } => {
+            let mut output = args.output.open()?;
+            let mut now = client.snapshot(Some(pid), true)?;
+            // It is taken here, where it costs the daemon no memory and can show its progress.
+            Series::new(Limits::default()).add_to(&mut now.processes, &progress_line());
+            output.snapshot(&now)?;
+        }
         Verb::Diff { detail } => {
             let output = args.output.open_for(Purpose { diff: true, ..Purpose::default() })?;
             let (output, detail) = (output.in_view(view), detail || by_site);

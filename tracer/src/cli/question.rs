@@ -10,6 +10,7 @@ use crate::model::snapshot::Level;
 pub enum Verb {
     Report { detail: bool },
     Baseline,
+    Census { pid: u32 },
     Diff { detail: bool },
     SetLevel { pid: u32, level: Level },
 }
@@ -33,6 +34,9 @@ impl Question {
                 "summary" | "detail" => Verb::Report { detail: word == "detail" },
                 "summary.diff" | "detail.diff" => Verb::Diff { detail: word == "detail.diff" },
                 "baseline" => Verb::Baseline,
+                "census" => Verb::Census {
+                    pid: pid.context("a census is of one process: give its pid first")?,
+                },
                 "level" => Verb::SetLevel {
                     pid: pid.context("a level is set for one process: give its pid first")?,
                     level: (words.next().and_then(|level| Level::from_str(level, true).ok()))
@@ -45,7 +49,7 @@ impl Question {
                 "VM.native_memory" => continue,
                 _ => bail!(
                     "unknown word {word:?}: use summary, detail, baseline, summary.diff, \
-                     detail.diff, level=LEVEL or scale=UNIT, after the pid"
+                     detail.diff, census, level=LEVEL or scale=UNIT, after the pid"
                 ),
             };
             ensure!(verb.replace(next).is_none(), "ask one thing at a time");
@@ -80,6 +84,7 @@ mod tests {
             ("7 sumary", "unknown word \"sumary\""),
             ("7 summary baseline", "one thing"),
             ("level=maps", "give its pid"),
+            ("census", "give its pid"),
             ("7 level=high", "level=maps"),
             ("7 scale=TB", "unknown scale"),
             ("99999999999", "not a pid"),

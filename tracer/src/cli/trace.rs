@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::census::{CensusArgs, Censuses};
 use super::engine::EngineArgs;
 use super::interrupt::Interrupt;
 use super::output::{Output, OutputArgs, Purpose, ReaderLeft};
@@ -60,6 +61,8 @@ pub struct Args {
     /// Drop a process to the maps level if probes take more of one core than this, such as 5%
     #[arg(long, value_name = "PERCENT", default_value = "off", value_parser = values::overhead)]
     pub(super) max_overhead: Overhead,
+    #[command(flatten)]
+    pub(super) census: CensusArgs,
     #[command(flatten)]
     pub(super) engine: EngineArgs,
     #[command(flatten)]
@@ -117,10 +120,11 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let baseline = args.diff.then(|| tracer.snapshot(None, Depth::FULL)).transpose()?;
     announce(&args, plan, command.as_ref());
 
-    let mut session = Session { tracer, output, baseline };
+    let mut session = Session { tracer, output, baseline, censuses: Censuses::new(&args.census) };
     let ended =
         session.wait(&args, &interrupt)? || launching && session.tracer.wait_for_exit(GRACE);
-    let last = session.tracer.snapshot(None, Depth::FULL)?;
+    let mut last = session.tracer.snapshot(None, Depth::FULL)?;
+    session.censuses.finish(&session.tracer, &mut last);
     session.report_or_rescue(&last)?;
     args.view.answer_beside_file(&last, &args.output, launching)?;
 
@@ -144,6 +148,7 @@ struct Session {
     tracer: Tracer,
     output: Output,
     baseline: Option<Snapshot>,
+    censuses: Censuses,
 }
 
 impl Session {
@@ -152,6 +157,9 @@ impl Session {
         let started = Instant::now();
         let (end, interval) =
             (args.duration.unwrap_or(Duration::MAX), args.interval.unwrap_or(Duration::MAX));
+        if args.command.is_empty() {
+            self.censuses.begin(&self.tracer, self.baseline.as_mut(), end)?;
+        }
         let mut next_report = interval;
         // A launched command shares the terminal, and a status line would garble its output.
         let has_status =
@@ -163,7 +171,8 @@ impl Session {
                 return Ok(false);
             }
             if now >= next_report {
-                let snapshot = self.tracer.snapshot(None, Depth::FULL)?;
+                let mut snapshot = self.tracer.snapshot(None, Depth::FULL)?;
+                self.censuses.add_to(&mut snapshot);
                 self.report_or_rescue(&snapshot)?;
                 // A report that took long is not made up for with a burst.
                 next_report = (next_report + interval).max(started.elapsed() + interval / 2);

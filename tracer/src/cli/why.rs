@@ -12,7 +12,9 @@ use super::values::{self, Overhead};
 use super::view::{OrderArgs, ViewArgs};
 
 /// The options of the main command that `why` stands for, besides its own.
-const IMPLIED: &[&str] = &["--level", "detail", "--follow-forks"];
+const IMPLIED: &[&str] = &["--level", "detail", "--follow-forks", "--census"];
+/// Heaps that cannot be read in this time are sampled.
+const CENSUS_TIME: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,6 +43,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         (args.duration / 24).clamp(Duration::from_millis(250), Duration::from_secs(1));
     implied.duration = Some(args.duration);
     implied.max_overhead = args.max_overhead;
+    implied.census.time = Some(CENSUS_TIME);
     implied.output = args.output;
     implied.view = ViewArgs { brief: true, order: args.order };
     trace::run(implied)

@@ -1,6 +1,7 @@
 //! Every output format, from snapshots alone.
 
 mod brief;
+pub(crate) mod census;
 mod estimates;
 mod findings;
 mod flamegraph;

@@ -56,8 +56,13 @@ pub fn caveats(process: &Process, now: Timestamp) -> Vec<String> {
     let mut caveats = Vec::new();
     if process.late_attach {
         let late = span(elapsed(process.started_at, process.attached_at));
+        let remedy = match process.census {
+            Some(_) => " The census says what they are.",
+            None if process.exited => "",
+            None => " `--census` reads what they are.",
+        };
         caveats.push(format!(
-            "Attached {late} after the process started: earlier blocks have no owner, and count under Allocator or Unknown."
+            "Attached {late} after the process started: earlier blocks have no owner, and count under Allocator or Unknown.{remedy}"
         ));
     }
     if let Some(at) =

@@ -1,5 +1,6 @@
 //! Only the answer, on one screen.
 
+mod census;
 mod many;
 mod one;
 mod screen;

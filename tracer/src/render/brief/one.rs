@@ -1,5 +1,6 @@
 //! The brief report of one process.
 
+use super::census;
 use super::screen::{self, Screen};
 use crate::model::findings;
 use crate::model::scale::human;
@@ -12,7 +13,7 @@ const HEIGHT: usize = 40;
 const TABLE_ROWS: usize = 5;
 
 /// What follows the findings, most useful first. Each is shown whole if there is room, or not at all.
-const PARAGRAPHS: &[fn(&Process, View) -> Vec<String>] = &[table];
+const PARAGRAPHS: &[fn(&Process, View) -> Vec<String>] = &[census::table, table];
 
 pub fn lines(snapshot: &Snapshot, process: &Process, view: View) -> Vec<String> {
     let target = (!process.exited).then_some(process.pid);

@@ -2,6 +2,7 @@
 
 mod axes;
 mod cell;
+mod census;
 mod findings;
 mod flame;
 mod flame_tree;

@@ -8,6 +8,7 @@ macro_rules! put {
     }};
 }
 
+mod census;
 mod history;
 mod jvm;
 mod opening;
@@ -42,6 +43,7 @@ pub fn snapshot(snapshot: &Snapshot, options: &Options, view: View) -> String {
         sites::suspects(&mut page, process);
         summary::write(&mut page, &books);
         opening::packages(&mut page, process);
+        census::write(&mut page, &books);
         jvm::heap(&mut page, process);
         history::write(&mut page, process);
         sites::address_map(&mut page, process);
@@ -60,6 +62,7 @@ pub fn diff(before: &Snapshot, after: &Snapshot, options: &Options, view: View) 
         }
         summary::write(&mut page, &books);
         books.sides.after.into_iter().for_each(|process| opening::packages(&mut page, process));
+        census::write(&mut page, &books);
         sites::changes(&mut page, &books);
     }
     finish(page, Pair { before, after })
