@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use nmt_trace_tests::cargo;
+use nmt_trace_tests::{cargo, target_dir};
 
 use crate::shell;
 
@@ -56,7 +56,28 @@ const TEST_PACKAGES: &[&str] = &[
 
 pub fn for_tests() -> Result<()> {
     packages(&[LLVM_PACKAGES, TEST_PACKAGES].concat())?;
+    other_glibcs()?;
     bpf_toolchain().map(drop)
+}
+
+/// The census is tested on these versions of malloc too. The tests find them in `target/glibc`.
+fn other_glibcs() -> Result<()> {
+    let (cache, link) = (cache_dir()?.join("glibc"), target_dir().join("glibc"));
+    for version in ["2.17", "2.28", "2.39"].into_iter().filter(|it| !cache.join(it).exists()) {
+        conda_package(&format!("sysroot_linux-64={version}"), &cache.join(version))?;
+    }
+    if !link.is_symlink() {
+        std::fs::create_dir_all(target_dir())?;
+        std::os::unix::fs::symlink(cache, link)?;
+    }
+    Ok(())
+}
+
+/// Installs one package of conda-forge's, without what it depends on.
+fn conda_package(package: &str, prefix: &Path) -> Result<()> {
+    eprintln!("xtask: installing {package} with micromamba into {}", prefix.display());
+    let options = ["create", "--quiet", "--yes", "--no-deps", "--channel", "conda-forge"];
+    shell::run(Command::new("micromamba").args(options).args([package, "-p"]).arg(prefix))
 }
 
 /// Downloads that outlive `cargo clean`.
@@ -136,13 +157,8 @@ fn core_source(cache: &Path) -> Result<PathBuf> {
     if find().is_none() {
         eprintln!("xtask: installing rust-src with rustup");
         if shell::run(Command::new("rustup").args(["component", "add", "rust-src"])).is_err() {
-            eprintln!("xtask: installing rust-src with micromamba into {}", prefix.display());
-            let options = ["create", "--quiet", "--yes", "--no-deps", "--channel", "conda-forge"];
-            let package = format!("rust-src={version}");
-            shell::run(
-                Command::new("micromamba").args(options).args([&package, "-p"]).arg(&prefix),
-            )
-            .context("neither rustup nor micromamba could install rust-src")?;
+            conda_package(&format!("rust-src={version}"), &prefix)
+                .context("neither rustup nor micromamba could install rust-src")?;
         }
     }
     // Cargo reports resolved paths, and the build must recognise them to strip them.
