@@ -20,6 +20,8 @@ pub const EVENT_BUFFER_BYTES: u32 = 4 << 20;
 pub const FRAME_CACHE_BITS: u32 = 14;
 
 pub const FRAMES: usize = 192;
+/// Thread states of Python that are searched for the current thread's.
+pub const PYTHON_THREADS: u32 = 1 << 13;
 /// Libraries that can be named in the kernel before the tracer has read them.
 pub const FRESH_CODE: usize = 16;
 /// Files whose unwind rows the kernel side can use as soon as they are mapped again.

@@ -47,6 +47,21 @@ pub fn look_up(context: &mut Context, pc: u64) {
     *cached = [key ^ code ^ rule << 16, code, rule];
 }
 
+/// What was remembered under a well-mixed key, unless another entry has taken its place.
+#[inline(always)]
+pub fn recall(key: u64) -> Option<u64> {
+    let cached = element(&FRAME_CACHE, (key >> (64 - FRAME_CACHE_BITS)) as u32)?;
+    let (check, value) = (load(&cached[0]), load(&cached[1]));
+    (check ^ value == key).then_some(value)
+}
+
+#[inline(always)]
+pub fn remember(key: u64, value: u64) {
+    if let Some(cached) = element(&FRAME_CACHE, (key >> (64 - FRAME_CACHE_BITS)) as u32) {
+        *cached = [key ^ value, value, 0];
+    }
+}
+
 #[inline(always)]
 fn search(context: &mut Context) {
     let frame = &mut context.thread.frame;

@@ -50,6 +50,12 @@ pub fn read_user_into<T>(value: &mut T, address: u64, bytes: u64) -> bool {
     unsafe { helpers::generated::bpf_probe_read_user(to, size, address as *const c_void) == 0 }
 }
 
+/// The base of the current thread's local storage.
+#[inline(always)]
+pub fn thread_pointer() -> u64 {
+    field(current_task(), |it| &it.task_thread_pointer)
+}
+
 #[inline(always)]
 pub fn now() -> u64 {
     // SAFETY: the helper has no precondition.

@@ -19,6 +19,7 @@ mod ledger;
 mod maps;
 mod nesting;
 mod probes;
+mod runtime_state;
 mod runtimes;
 mod stack;
 mod tables;

@@ -3,12 +3,12 @@
 use tracer_common::book::{Book, Loss};
 use tracer_common::event::Kind;
 use tracer_common::frame::FrameKind;
-use tracer_common::ledger::key;
+use tracer_common::ledger::{Site, key};
 use tracer_common::limits::FRAMES;
 use tracer_common::owner::mix;
 
 use crate::maps::{SITES, entry_or_zeros};
-use crate::thread::{Thread, found};
+use crate::thread::{Thread, Walk, found};
 use crate::{atomic, events, target};
 
 /// Adds the frame that the walk stands at. Returns whether there was room.
@@ -38,21 +38,24 @@ pub fn push(thread: &mut Thread, kind: FrameKind, value: u64, detail: u64) -> bo
     true
 }
 
-/// Sets `thread.walk.site` for the stack just walked and its final owner, and sends a new site's frames.
-#[inline(never)]
-pub fn register_site(book: &mut Book, thread: &mut Thread) {
-    let Thread { walk, stack, .. } = thread;
+/// Sets `walk.site`. Returns the site if the tracer has yet to get its frames.
+#[inline(always)]
+pub fn new_site(book: &mut Book, walk: &mut Walk) -> Option<&'static mut Site> {
     let site_key = key(book.controls.ledger, mix(walk.hash, walk.owner.0.into()) >> 16);
     let Some(site) = entry_or_zeros(&SITES, site_key) else {
-        return target::lose(book, Loss::Sites);
+        target::lose(book, Loss::Sites);
+        return None;
     };
     walk.site = site_key;
-    if site.announced != 0 {
-        return;
-    }
+    (site.announced == 0).then_some(site)
+}
+
+#[inline(always)]
+pub fn announce(book: &mut Book, thread: &mut Thread, site: &mut Site) {
+    let Thread { walk, stack, .. } = thread;
     site.owner = walk.owner;
     let depth = atomic::load(&walk.depth).min(FRAMES as u64);
-    (stack.head.site, stack.head.owner, stack.head.length) = (site_key, walk.owner, depth);
+    (stack.head.site, stack.head.owner, stack.head.length) = (walk.site, walk.owner, depth);
     stack.head.argument = u64::from(walk.found & found::FIRST_FRAME != 0);
     let has_details = walk.found & found::RUNTIME_FRAME != 0;
     stack.head.flags = has_details.into();

@@ -10,7 +10,8 @@ use tracer_common::probe::Cookie;
 use tracer_common::table::Code;
 use tracer_common::unwind::{Registers, Rule};
 
-use crate::runtimes::v8;
+use crate::runtime_state::python::Python;
+use crate::runtime_state::v8;
 
 #[repr(C)]
 pub struct Thread {
@@ -30,9 +31,10 @@ pub struct Thread {
     pub frame: Frame,
     pub walk: Walk,
     pub climb: Climb,
-    pub v8: v8::state::State,
+    pub v8: v8::State,
     pub event: CodeEvent,
     pub stack: StackEvent,
+    pub python: Python,
 }
 
 /// The outermost probed call in progress.
@@ -122,6 +124,8 @@ pub mod want {
     pub const RULE: u64 = 1 << 1;
     /// It counts as a rule that matched.
     pub const JVM_PART: u64 = 1 << 2;
+    /// Set by the walk itself, once it has the interpreter's layout.
+    pub const PYTHON: u64 = 1 << 3;
 }
 
 pub mod found {
@@ -132,4 +136,6 @@ pub mod found {
     pub const THREAD_START: u64 = 1 << 3;
     pub const FIRST_FRAME: u64 = 1 << 4;
     pub const RUNTIME_FRAME: u64 = 1 << 5;
+    /// The native frames cannot be followed further.
+    pub const DEAD_END: u64 = 1 << 6;
 }

@@ -24,6 +24,9 @@ pub fn run(book: &mut Book, thread: &mut Thread, wants: u64) {
     let began = if walk.wants != 0 { kernel::now() } else { 0 };
     let mut context = Context { book, thread };
     frames::begin(&mut context);
+    if wants_runtimes(&context) {
+        runtimes::begin(&mut context);
+    }
     repeat(FRAMES as u32, visit, &mut context);
     if thread.walk.wants != 0 {
         atomic::add(&mut target::work(book).walk_nanos, kernel::now().wrapping_sub(began));
@@ -34,12 +37,24 @@ pub fn run(book: &mut Book, thread: &mut Thread, wants: u64) {
     }
 }
 
+/// Sets `thread.walk.site` for the stack just walked and its final owner, and sends a new site's frames.
+#[inline(never)]
+pub fn register_site(book: &mut Book, thread: &mut Thread) {
+    if let Some(site) = stack::new_site(book, &mut thread.walk) {
+        runtimes::announce(&mut Context { book, thread });
+        stack::announce(book, thread, site);
+    }
+}
+
+#[inline(always)]
+fn wants_runtimes(context: &Context) -> bool {
+    context.book.controls.flags & RUNTIME_FLAGS != 0 && context.thread.walk.wants & want::SITE != 0
+}
+
 extern "C" fn visit(_: u64, context: &mut Context) -> u64 {
     let pc = context.thread.walk.registers.pc;
     frames::look_up(context, pc.wrapping_sub(1));
-    if context.book.controls.flags & RUNTIME_FLAGS != 0
-        && context.thread.walk.wants & want::SITE != 0
-    {
+    if wants_runtimes(context) {
         match runtimes::visit(context) {
             Visit::Native => {}
             Visit::Stepped => return GO_ON,
@@ -66,6 +81,11 @@ extern "C" fn visit(_: u64, context: &mut Context) -> u64 {
     match step(frame.rule, &mut walk.registers, read) {
         Ok(()) if is_user_address(walk.registers.pc) => return GO_ON,
         Err(Stop::Outermost) => walk.found |= found::FIRST_FRAME,
+        // Python keeps its own list of frames, so those are still to be had.
+        _ if walk.wants & want::PYTHON != 0 => {
+            walk.found |= found::DEAD_END;
+            return GO_ON;
+        }
         _ => {}
     }
     DONE

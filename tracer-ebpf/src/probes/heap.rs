@@ -16,7 +16,7 @@ use super::pool;
 use crate::arch::{Hit, WORD};
 use crate::nesting::{self, relation};
 use crate::thread::{Settled, Thread, want};
-use crate::{events, kernel, ledger, stack, tables, target, walk};
+use crate::{events, kernel, ledger, tables, target, walk};
 
 /// The entry of a function that releases.
 #[uprobe]
@@ -233,7 +233,7 @@ fn describe_new_block(book: &mut Book, thread: &mut Thread) {
         thread.walk.owner = tag;
     }
     if for_site {
-        stack::register_site(book, thread);
+        walk::register_site(book, thread);
     }
     (thread.new_block.owner, thread.new_block.site) = (thread.walk.owner, thread.walk.site);
 }

@@ -13,7 +13,7 @@ use super::library;
 use crate::arch::{Saved, syscall::*};
 use crate::maps::{CALLS_IN_PROGRESS, element};
 use crate::thread::{Thread, found, want};
-use crate::{atomic, events, kernel, nesting, stack, target, walk};
+use crate::{atomic, events, kernel, nesting, target, walk};
 
 const PROT_EXEC: u64 = 4;
 const MAP_ANONYMOUS: u64 = 0x20;
@@ -144,7 +144,7 @@ fn find_owner(book: &mut Book, thread: &mut Thread) {
         thread.walk.owner = Owner::THREAD;
     }
     if wants & want::SITE != 0 {
-        stack::register_site(book, thread);
+        walk::register_site(book, thread);
     }
     (thread.event.head.owner, thread.event.head.site) = (thread.walk.owner, thread.walk.site);
 }

@@ -1,6 +1,7 @@
 //! Walking the frames of interpreted and JIT-compiled code: one file a runtime.
 
-pub mod v8;
+mod python;
+mod v8;
 
 use tracer_common::book::Book;
 use tracer_common::frame::FrameKind;
@@ -9,6 +10,7 @@ use tracer_common::runtimes::LAYOUT_WORDS;
 
 use crate::frames::Context;
 use crate::maps::{RUNTIME_LAYOUTS, entry};
+use crate::thread::want;
 
 /// What a runtime did with the frame at `thread.walk.registers`.
 #[derive(PartialEq, Eq)]
@@ -21,9 +23,23 @@ pub enum Visit {
     Broken,
 }
 
+/// Must come before each walk that offers frames to the runtimes.
+#[inline(always)]
+pub fn begin(context: &mut Context) {
+    if let Some(layout) = layout(context.book, FrameKind::Python) {
+        python::begin(context.thread, layout);
+    }
+}
+
 /// Offers a frame to the process's runtimes. `thread.frame` has been looked up for it.
 #[inline(always)]
 pub fn visit(context: &mut Context) -> Visit {
+    if context.thread.walk.wants & want::PYTHON != 0 {
+        let visit = python::visit(context);
+        if visit != Visit::Native {
+            return visit;
+        }
+    }
     if context.book.controls.flags & FrameKind::JavaScript.flag() != 0 {
         let visit = v8::visit(context);
         if visit != Visit::Native {
@@ -31,6 +47,14 @@ pub fn visit(context: &mut Context) -> Visit {
         }
     }
     Visit::Native
+}
+
+/// Sends what the tracer needs to name the frames of a new site, before its stack is sent.
+#[inline(always)]
+pub fn announce(context: &mut Context) {
+    if context.thread.walk.wants & want::PYTHON != 0 {
+        python::send_codes(context);
+    }
 }
 
 /// The layout that the tracer has published for the process's runtime of this kind.

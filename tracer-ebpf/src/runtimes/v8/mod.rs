@@ -1,7 +1,5 @@
 //! V8's frames. Its code has no unwind data, and every frame of it has a frame pointer.
 
-pub mod state;
-
 use tracer_common::frame::FrameKind;
 use tracer_common::runtimes::v8::{
     Identity, LITERAL_ID_WORD, Layout, MAP_TYPE, OBJECT_TAG, Place, SCRIPT_ID_WORD, call_check,
@@ -13,9 +11,9 @@ use super::{Visit, layout};
 use crate::arch::{WORD, is_user_address};
 use crate::frames::Context;
 use crate::kernel::{read_user, read_user_into};
+use crate::runtime_state::v8::{Fixed, State};
 use crate::stack;
 use crate::thread::Thread;
-use state::{Fixed, State};
 
 /// `mov rcx, [r15 + r10 * 8]; call rcx`: the one call from which the interpreter runs a function.
 const DISPATCH: u64 = 0xd1ff_d70c_8b4b;

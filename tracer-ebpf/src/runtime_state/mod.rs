@@ -1,0 +1,4 @@
+//! What a thread keeps while the frames of each runtime are walked.
+
+pub mod python;
+pub mod v8;
