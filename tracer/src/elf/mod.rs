@@ -6,6 +6,7 @@
 mod arch;
 mod cfi;
 mod file;
+mod go;
 mod names;
 mod probe;
 mod rules;
@@ -16,6 +17,7 @@ mod tests;
 mod unwind;
 
 pub use file::{ElfFile, Segment};
+pub(crate) use go::Table as GoTable;
 pub(crate) use names::demangle_bare;
 pub use names::{PerfMap, name_frames};
 pub use probe::{Hook, Probe};

@@ -11,6 +11,7 @@ use tracer_common::unwind::{Kind, Row, Rule};
 use super::arch::{self, Code};
 use super::cfi::{Cfi, Function};
 use super::file::{ElfFile, Segment};
+use super::go;
 
 const MAX_ROWS: usize = 4 << 20;
 /// Less than this between two functions is padding.
@@ -110,6 +111,7 @@ fn infer(elf: &ElfFile, cfi: &Cfi, segments: &[&Segment]) -> Result<Vec<(u64, Op
             rules.extend(inferred.into_iter().map(|(address, rule)| (address, Some(rule))));
         }
     }
+    rules.extend(go::Table::read(elf).iter().flat_map(go::rules));
     let entry = elf.header.e_entry.get(Le);
     if let Some(end) = arch::end_of_start_code(&code, entry) {
         let after = rules.range(..=end).next_back().and_then(|(_, rule)| *rule);

@@ -1,8 +1,10 @@
 //! Language runtimes: one folder each, behind the traits of `interface`.
 
 pub(crate) mod census;
+mod go;
 mod hotspot;
 mod interface;
+mod v8;
 
 use std::sync::Arc;
 
@@ -15,7 +17,7 @@ pub(crate) use interface::{Attachment, Figures, Instance, Request, Runtime, Upda
 type Recogniser = fn(&ElfFile, &Survey) -> Result<Option<Arc<dyn Runtime>>>;
 
 /// Each runtime, by the name that notices give it.
-const RUNTIMES: &[(&str, Recogniser)] = &[("a JVM", hotspot::recognise)];
+const RUNTIMES: &[(&str, Recogniser)] = &[("a JVM", hotspot::recognise), ("V8", v8::recognise)];
 
 /// The runtimes in a file. One that cannot be read leaves a notice in `survey`.
 pub(crate) fn recognise(elf: &ElfFile, survey: &mut Survey) -> Vec<Arc<dyn Runtime>> {

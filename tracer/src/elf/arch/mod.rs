@@ -3,6 +3,7 @@
 mod code;
 mod dwarf;
 mod exits;
+mod go;
 mod inferred;
 mod prologue;
 mod sweep;
@@ -10,6 +11,7 @@ mod sweep;
 pub use code::{Code, Target};
 pub use dwarf::rule_of;
 pub use exits::exit_points;
+pub use go::{data_references, go_depth_slot};
 pub use inferred::{end_of_start_code, infer_rules};
 pub use prologue::entry_point;
 pub use sweep::{Escape, Sweep, forwards_to, only_wraps};

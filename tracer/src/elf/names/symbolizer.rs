@@ -13,6 +13,7 @@ use super::debug_files::{self, Roots};
 use super::demangle::demangle;
 use super::extract::Extract;
 use crate::elf::file::ElfFile;
+use crate::elf::go;
 use crate::model::site::Frame;
 
 const MAX_INLINED: usize = 32;
@@ -36,8 +37,11 @@ pub fn name_frames(
     let address =
         |&offset: &u64| elf.address_of(offset.wrapping_sub(1)).map_or(offset, |it| it + 1);
     let addresses: Vec<u64> = return_offsets.iter().map(address).collect();
-    let mut found: HashMap<u64, Vec<Frame>> =
-        addresses.iter().map(|&it| (it, Vec::new())).collect();
+    let go_table = go::Table::read(elf);
+    let in_go = |&address: &u64| Some((address, go_table.as_ref()?.frames_at(address)?));
+    let go_frames: HashMap<u64, Vec<Frame>> = addresses.iter().filter_map(in_go).collect();
+    let others = addresses.iter().filter(|it| !go_frames.contains_key(it));
+    let mut found: HashMap<u64, Vec<Frame>> = others.map(|&it| (it, Vec::new())).collect();
     // On a thread of its own, a panic over a malformed file costs only the names.
     thread::scope(|scope| {
         let work = || resolve(elf, path_in_target, &Roots::new(root), &mut found);
@@ -46,6 +50,7 @@ pub fn name_frames(
             log::warn!("cannot read the symbols of {}", module.escape_debug());
         }
     });
+    found.extend(go_frames);
     let located = |&offset: &u64| {
         let mut frames = found[&offset].clone();
         frames.resize(frames.len().max(1), Frame::default());
@@ -59,6 +64,9 @@ pub fn name_frames(
 /// Symbol tables name the function, and DWARF adds lines and inlined calls. DWARF's own name comes
 /// last, as it often lacks the namespace and has no start for a function in several parts.
 fn resolve(elf: &ElfFile, path: &Path, roots: &Roots, found: &mut HashMap<u64, Vec<Frame>>) {
+    if found.is_empty() {
+        return;
+    }
     let has_dwarf = |it: &&ElfFile| it.section(".debug_info").is_some();
     let separate = if has_dwarf(&elf) { None } else { roots.debug_file(elf, path) };
     let report = |outcome: Result<()>| {

@@ -1,6 +1,7 @@
 //! Tests on files built here from machine code, and on the libraries that this program runs on.
 
 mod damage;
+mod go;
 mod names;
 mod probes;
 mod rules;
