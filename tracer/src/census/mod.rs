@@ -16,5 +16,5 @@ mod take;
 mod tests;
 mod window;
 
-pub(crate) use series::{Series, Watcher};
+pub(crate) use series::{Series, Watcher, unwatched};
 pub(crate) use take::Limits;

@@ -22,6 +22,10 @@ const LEAST_WEIGHT: u64 = 32 << 20;
 /// Is told of the progress with each pid, and cuts the census short by returning false.
 pub type Watcher = Rc<dyn Fn(u32, Progress) -> bool>;
 
+pub fn unwatched() -> Watcher {
+    Rc::new(|_, _| true)
+}
+
 pub struct Series {
     /// The time is for the first and one later census of all the processes together.
     limits: Limits,

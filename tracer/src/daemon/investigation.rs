@@ -1,5 +1,6 @@
 //! One spell of sampled detail on a process that grows, and its conclusion.
 
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -7,7 +8,8 @@ use humantime::format_duration;
 
 use super::archive::Archive;
 use super::watch::Watch;
-use crate::model::finding::FindingKind;
+use crate::census::{Limits, Series, Watcher, unwatched};
+use crate::model::finding::{Basis, FindingKind};
 use crate::model::scale::human;
 use crate::model::site::{Frame, Site, SiteKind, Verdict};
 use crate::model::snapshot::{Level, MallocState, Process, Snapshot, builtin};
@@ -15,6 +17,10 @@ use crate::tracing::Plan;
 
 /// A growing process may be killed at any moment, so what was seen is kept this often.
 const CHECKPOINT: Duration = Duration::from_secs(5);
+
+/// For the censuses at its two ends. No other process's growth is read meanwhile.
+const CENSUS_LIMITS: Limits =
+    Limits { time: Some(Duration::from_secs(10)), memory: Some(128 << 20), skips_reachability: false };
 
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
@@ -31,6 +37,7 @@ pub struct Investigation {
     began: Instant,
     checkpoint: Option<Snapshot>,
     checkpoint_at: Instant,
+    censuses: Series,
 }
 
 impl Investigation {
@@ -50,7 +57,11 @@ impl Investigation {
         }
         log::info!("investigating process {pid}, which grows by {} an hour", human(bytes_per_hour));
         let began = Instant::now();
-        Some(Self { pid, bytes_per_hour, budget, began, checkpoint: None, checkpoint_at: began })
+        let mut censuses = Series::new(CENSUS_LIMITS);
+        if let Ok(mut snapshot) = watch.snapshot(Some(pid), false) {
+            censuses.begin(&mut snapshot.processes, &unwatched());
+        }
+        Some(Self { pid, bytes_per_hour, budget, began, checkpoint: None, checkpoint_at: began, censuses })
     }
 
     /// True once it is over.
@@ -77,12 +88,13 @@ impl Investigation {
                 return false;
             }
         };
-        self.conclude(watch, archive, cut_short);
+        self.conclude(watch, archive, cut_short, &unwatched());
         true
     }
 
     pub fn interrupt(mut self, watch: &Watch, archive: &Archive) {
-        self.conclude(watch, archive, Some("the daemon was stopped".to_owned()));
+        let no_census: Watcher = Rc::new(|_, _| false);
+        self.conclude(watch, archive, Some("the daemon was stopped".to_owned()), &no_census);
     }
 
     fn take_checkpoint(&mut self, watch: &Watch) {
@@ -90,7 +102,7 @@ impl Investigation {
         self.checkpoint_at = Instant::now();
     }
 
-    fn conclude(&mut self, watch: &Watch, archive: &Archive, cut_short: Option<String>) {
+    fn conclude(&mut self, watch: &Watch, archive: &Archive, cut_short: Option<String>, watcher: &Watcher) {
         let watched_for = Duration::from_secs(self.began.elapsed().as_secs());
         self.take_checkpoint(watch);
         if let Err(error) = self.step_down(watch) {
@@ -100,6 +112,7 @@ impl Investigation {
             watch.state().events.no_verdict += 1;
             return log::info!("process {} ended before anything was seen", self.pid);
         };
+        self.censuses.add_to(&mut snapshot.processes, watcher);
         let process = &mut snapshot.processes[0];
         let finding = judge(process, cut_short);
         match finding {
@@ -153,6 +166,12 @@ fn judge(process: &mut Process, cut_short: Option<String>) -> Finding {
         site.evidence = Some("malloc tracing was stopped early".to_owned());
         site.leak_bytes_per_hour = None;
     }
+    // Blocks that were lost long ago have no rate, and do not explain the growth.
+    let mut findings = process.findings.iter().flatten();
+    let found = findings.find(|it| it.kind == FindingKind::Leak && it.bytes_per_hour.is_some());
+    if let Some(leak) = found.filter(|it| it.basis == Basis::Census) {
+        return Finding::Leak(format!("that a census shows: {}", leak.text.trim_end_matches('.')));
+    }
     if let Some(why) = cut_short {
         let mappings =
             sites.iter().filter(|site| site.kind == SiteKind::Mmap && !site.stack.is_empty());
@@ -160,7 +179,6 @@ fn judge(process: &mut Process, cut_short: Option<String>) -> Finding {
         let hint = largest.map(|site| format!("; most new mappings were made {}", place(site)));
         return Finding::NoVerdict(why + &hint.unwrap_or_default());
     }
-    let found = process.findings.iter().flatten().find(|it| it.kind == FindingKind::Leak);
     if let Some(leak) = found {
         let rate = leak.bytes_per_hour.map(|rate| format!("of {} an hour ", human(rate)));
         let category = leak.category.as_deref().unwrap_or(builtin::UNKNOWN);

@@ -8,6 +8,8 @@ use crate::model::printable;
 use crate::model::scale::human;
 use crate::model::words::{elapsed, span};
 
+pub const CLASSES: &str = "Classes";
+
 pub struct Table {
     pub title: &'static str,
     pub columns: Vec<Column>,
@@ -109,7 +111,7 @@ pub fn tables(diff: &CensusDiff, top: usize) -> Vec<Table> {
         false => class.name.clone(),
     };
     let classes = table(
-        "Classes",
+        CLASSES,
         &shortened(&diff.classes, top),
         class_name,
         &[

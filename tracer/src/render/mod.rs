@@ -17,7 +17,7 @@ mod stacks;
 pub(crate) mod tests;
 mod text;
 mod view;
-mod wrap;
+pub(crate) mod wrap;
 
 use std::path::Path;
 

@@ -9,7 +9,12 @@ const COLUMNS: usize = 100;
 /// `text` made printable, after `label`, with later lines indented to match. What does not fit in
 /// `most_lines` is cut off.
 pub fn wrap(label: &str, text: &str, most_lines: usize) -> Vec<String> {
-    let room = COLUMNS.saturating_sub(width(label)).max(20);
+    wrap_to(COLUMNS, label, text, most_lines)
+}
+
+/// The same for another width.
+pub fn wrap_to(columns: usize, label: &str, text: &str, most_lines: usize) -> Vec<String> {
+    let room = columns.saturating_sub(width(label)).max(20);
     let text = printable(text);
     let (mut rest, mut lines) = (text.as_str(), Vec::new());
     while !rest.is_empty() && lines.len() < most_lines {

@@ -24,6 +24,10 @@ pub struct App {
     categories: HashMap<u64, History>,
     sites: HashMap<u64, History>,
     pub mode: Mode,
+    /// The process whose census is on screen, as it was then.
+    pub census: Option<Box<Process>>,
+    /// The first line of it that is shown.
+    pub census_scroll: usize,
     /// The outcome of the last command, until the next key.
     pub message: Option<String>,
     /// Why the figures on screen are old.
@@ -39,6 +43,7 @@ pub enum Mode {
     Browse,
     Filter,
     Help,
+    Census,
 }
 
 #[derive(Default)]
@@ -57,6 +62,10 @@ impl App {
         match news {
             News::Snapshot(Ok(snapshot)) => self.receive(snapshot),
             News::Snapshot(Err(error)) => self.failure = Some(format!("Not updating: {error:#}")),
+            News::Census(process) => {
+                (self.census, self.census_scroll) = (Some(process), 0);
+                (self.mode, self.message) = (Mode::Census, None);
+            }
             News::Outcome(outcome) => {
                 self.message = Some(outcome.unwrap_or_else(|error| format!("{error:#}")))
             }

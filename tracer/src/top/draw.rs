@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Paragraph, Table, TableState, Wrap};
 
 use super::app::{App, Mode};
-use super::keys;
+use super::{census, keys};
 use super::rows::{Column, Row};
 use crate::model::printable;
 use crate::model::scale::human;
@@ -29,10 +29,16 @@ pub fn screen(frame: &mut Frame, app: &mut App, colour: bool) {
     let first_shown =
         app.view().first_shown.min(furthest).max((index + 1).saturating_sub(page_rows));
 
-    frame.render_widget(heading(app, rows.get(index)), head);
-    if app.mode == Mode::Help {
+    let mut census_scroll = app.census_scroll;
+    if let (Mode::Census, Some(process)) = (app.mode, &app.census) {
+        let (area, lines) = (head.union(foot), census::lines(process, head.width));
+        census_scroll = census_scroll.min(lines.len().saturating_sub(area.height.into()));
+        frame.render_widget(Paragraph::new(lines[census_scroll..].to_vec()), area);
+    } else if app.mode == Mode::Help {
+        frame.render_widget(heading(app, rows.get(index)), head);
         frame.render_widget(help(), body.union(foot));
     } else {
+        frame.render_widget(heading(app, rows.get(index)), head);
         let shown = &rows[first_shown..rows.len().min(first_shown + page_rows)];
         let mut state = TableState::new().with_selected(index - first_shown);
         frame.render_stateful_widget(table(app, shown, body, tint), body, &mut state);
@@ -53,6 +59,7 @@ pub fn screen(frame: &mut Frame, app: &mut App, colour: bool) {
     frame.render_widget(Line::from_iter(keys::BAR.into_iter().flat_map(key)), bar);
 
     (app.view_mut().first_shown, app.page_rows) = (first_shown, page_rows);
+    app.census_scroll = census_scroll;
 }
 
 fn heading(app: &App, selected: Option<&Row>) -> Paragraph<'static> {
@@ -150,6 +157,7 @@ fn status_line(app: &App) -> String {
         (Mode::Filter, _) => format!("Filter: {filter}_   (Enter keeps it, Esc clears it)"),
         (Mode::Help, _) => "Press any key to return.".into(),
         (_, Some(message)) => message.clone(),
+        (Mode::Census, _) => "Esc goes back. c takes another, and shows the growth since the first.".into(),
         _ if filter.is_empty() => String::new(),
         _ => format!("Filter: {filter}"),
     }

@@ -7,7 +7,7 @@ use super::rows::{self, Row};
 use super::source::Order;
 use crate::model::snapshot::Level;
 
-pub const BAR: [(&str, &str); 8] = [
+pub const BAR: [(&str, &str); 9] = [
     ("F1", "Help"),
     ("F2", "Baseline"),
     ("F4", "Filter"),
@@ -15,10 +15,11 @@ pub const BAR: [(&str, &str); 8] = [
     ("F6", "Sort"),
     ("F7", "Level-"),
     ("F8", "Level+"),
+    ("F9", "Census"),
     ("F10", "Quit"),
 ];
 
-pub const HELP: [(&str, &str); 12] = [
+pub const HELP: [(&str, &str); 13] = [
     ("Up Down k j", "move; PgUp, PgDn, Home and End go further"),
     ("Enter Right", "open: a process's categories, a category's sites"),
     ("Left Esc", "go back; Esc first clears a filter"),
@@ -29,6 +30,7 @@ pub const HELP: [(&str, &str); 12] = [
     ("F2 b", "set the baseline that GROWTH counts from"),
     ("F8 +", "raise the level: maps, summary, detail (slows malloc)"),
     ("F7 -", "lower the level"),
+    ("F9 c", "take a census: what the heaps hold, old memory too"),
     ("F5 s", "save a JSON snapshot in the current directory"),
     ("F10 q", "quit"),
 ];
@@ -42,6 +44,7 @@ pub fn press(app: &mut App, key: KeyEvent) -> Option<Order> {
     }
     match (app.mode, key.code) {
         (_, KeyCode::F(10)) => app.quit = true,
+        (Mode::Census, code) => return read_census(app, code),
         (Mode::Help, _) | (Mode::Filter, KeyCode::Enter) => app.mode = Mode::Browse,
         (Mode::Filter, KeyCode::Char(letter)) => app.view_mut().filter.push(letter),
         (Mode::Filter, KeyCode::Backspace) => drop(app.view_mut().filter.pop()),
@@ -79,11 +82,38 @@ fn browse(app: &mut App, code: KeyCode) -> Option<Order> {
         F(5) | Char('s') => return Some(Order::Save(app.entered().map(|process| process.pid))),
         F(7) | Char('-') => return change_level(app, false),
         F(8) | Char('+' | '=') => return change_level(app, true),
+        F(9) | Char('c') => {
+            let pid = app.entered().or_else(|| selected(app).map(|row| row.process))?.pid;
+            return Some(take_census(app, pid));
+        }
         Enter | Right => return open(app),
         Left | Esc | Backspace => return back(app),
         _ => {}
     }
     None
+}
+
+fn read_census(app: &mut App, code: KeyCode) -> Option<Order> {
+    use KeyCode::*;
+    let (page, line) = (app.page_rows, app.census_scroll);
+    match code {
+        Char('q') => app.quit = true,
+        Up | Char('k') => app.census_scroll = line.saturating_sub(1),
+        Down | Char('j') => app.census_scroll = line.saturating_add(1),
+        PageUp => app.census_scroll = line.saturating_sub(page),
+        PageDown => app.census_scroll = line.saturating_add(page),
+        Home => app.census_scroll = 0,
+        End => app.census_scroll = usize::MAX,
+        F(9) | Char('c') => return Some(take_census(app, app.census.as_ref()?.pid)),
+        Left | Esc | Backspace => app.mode = Mode::Browse,
+        _ => {}
+    }
+    None
+}
+
+fn take_census(app: &mut App, pid: u32) -> Order {
+    app.message = Some(format!("Taking a census of {pid}..."));
+    Order::Census(pid)
 }
 
 fn selected(app: &App) -> Option<Row<'_>> {

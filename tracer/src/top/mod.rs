@@ -1,6 +1,7 @@
 //! The live terminal view: processes, then categories, then sites.
 
 mod app;
+mod census;
 mod draw;
 mod history;
 mod keys;

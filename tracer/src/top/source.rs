@@ -6,9 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
+use crate::census::{Limits, Series, unwatched};
 use crate::daemon::client::Client;
-use crate::model::snapshot::{Level, Snapshot};
+use crate::model::snapshot::{Level, Process, Snapshot};
 use crate::render::{self, Format, Options};
+
+/// The screen stands still meanwhile.
+const CENSUS_TIME: Duration = Duration::from_secs(10);
 
 pub trait Source: Send + 'static {
     /// Of one process, or of all.
@@ -32,12 +36,14 @@ pub enum Order {
     ReadSitesOf(Option<u32>),
     SetLevel(u32, Level),
     Save(Option<u32>),
+    Census(u32),
 }
 
 pub enum News {
     /// Every process; one of them may have its sites.
     Snapshot(Result<Snapshot>),
     Outcome(Result<String>),
+    Census(Box<Process>),
 }
 
 pub struct Worker {
@@ -74,6 +80,7 @@ fn serve(
     outbox: &mpsc::SyncSender<News>,
 ) -> Option<()> {
     let mut sites_of = None;
+    let mut censuses = Series::new(Limits { time: Some(CENSUS_TIME), ..Limits::default() });
     loop {
         match inbox.recv_timeout(interval) {
             Ok(Order::ReadSitesOf(pid)) => sites_of = pid,
@@ -83,6 +90,10 @@ fn serve(
                 outbox.send(News::Outcome(done)).ok()?;
             }
             Ok(Order::Save(pid)) => outbox.send(News::Outcome(save(&mut source, pid))).ok()?,
+            Ok(Order::Census(pid)) => {
+                let news = census(&mut source, &mut censuses, pid).map(News::Census);
+                outbox.send(news.unwrap_or_else(|error| News::Outcome(Err(error)))).ok()?;
+            }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return None,
         }
@@ -98,6 +109,12 @@ fn read(source: &mut impl Source, sites_of: Option<u32>) -> Result<Snapshot> {
         *brief = full;
     }
     Ok(all)
+}
+
+fn census(source: &mut impl Source, censuses: &mut Series, pid: u32) -> Result<Box<Process>> {
+    let mut processes = source.snapshot(Some(pid), false)?.processes;
+    censuses.add_to(&mut processes, &unwatched());
+    processes.pop().map(Box::new).with_context(|| format!("{pid} has ended"))
 }
 
 fn save(source: &mut impl Source, pid: Option<u32>) -> Result<String> {
