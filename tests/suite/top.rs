@@ -97,6 +97,9 @@ fn from_a_process_down_to_a_site_and_a_saved_snapshot() {
     subject.step();
     terminal.expect("", &["main", "6.0MB", "+3.0MB", "█"]);
 
+    terminal.expect("c", &["6.0MB", "#2", "-byte blocks"]);
+    terminal.expect("Left", &["main", "6.0MB"]);
+
     let screen = terminal.expect("s", &["Saved nmt-trace-"]);
     let name = screen.split_whitespace().find(|word| word.ends_with(".json")).unwrap();
     let text = stdout_of(nmt_trace().arg("report").arg(terminal.directory.path().join(name)));

@@ -20,11 +20,13 @@ const MOST_SITES: usize = 500;
 pub fn census(
     process: Inspection,
     taken_at: Timestamp,
-    parts: Vec<Part>,
+    mut parts: Vec<Part>,
     unnamed_in_malloc: u64,
 ) -> Census {
     let mut census = Census { taken_at, complete: true, ..Census::default() };
     let mut heap_ranges = Vec::new();
+    // The notes that say what is missing come first.
+    parts.sort_by_key(|part| !part.is_partial);
     for part in parts {
         census.complete &= !part.is_partial;
         census.heaps.extend(part.heaps);

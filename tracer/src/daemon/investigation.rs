@@ -19,8 +19,11 @@ use crate::tracing::Plan;
 const CHECKPOINT: Duration = Duration::from_secs(5);
 
 /// For the censuses at its two ends. No other process's growth is read meanwhile.
-const CENSUS_LIMITS: Limits =
-    Limits { time: Some(Duration::from_secs(10)), memory: Some(128 << 20), skips_reachability: false };
+const CENSUS_LIMITS: Limits = Limits {
+    time: Some(Duration::from_secs(10)),
+    memory: Some(128 << 20),
+    skips_reachability: false,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
@@ -61,7 +64,15 @@ impl Investigation {
         if let Ok(mut snapshot) = watch.snapshot(Some(pid), false) {
             censuses.begin(&mut snapshot.processes, &unwatched());
         }
-        Some(Self { pid, bytes_per_hour, budget, began, checkpoint: None, checkpoint_at: began, censuses })
+        Some(Self {
+            pid,
+            bytes_per_hour,
+            budget,
+            began,
+            checkpoint: None,
+            checkpoint_at: began,
+            censuses,
+        })
     }
 
     /// True once it is over.
@@ -102,7 +113,13 @@ impl Investigation {
         self.checkpoint_at = Instant::now();
     }
 
-    fn conclude(&mut self, watch: &Watch, archive: &Archive, cut_short: Option<String>, watcher: &Watcher) {
+    fn conclude(
+        &mut self,
+        watch: &Watch,
+        archive: &Archive,
+        cut_short: Option<String>,
+        watcher: &Watcher,
+    ) {
         let watched_for = Duration::from_secs(self.began.elapsed().as_secs());
         self.take_checkpoint(watch);
         if let Err(error) = self.step_down(watch) {

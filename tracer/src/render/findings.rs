@@ -57,10 +57,12 @@ pub fn where_memory_is(process: &Process) -> (&'static str, String) {
             (false, Some(_)) => ("Resident: ", &|it| it.usage.mmap.resident.unwrap_or(0)),
             (false, None) => ("Committed: ", &|it| it.usage.mmap.committed),
         };
-    let mut sizes = Vec::from_iter(process.categories.iter().map(|it| (size(it), &it.name)));
+    let mut sizes = by_heap(process).unwrap_or_else(|| {
+        Vec::from_iter(process.categories.iter().map(|it| (size(it), it.name.clone())))
+    });
     sizes.sort_by_key(|&(bytes, _)| Reverse(bytes));
     let least = sizes.first().map_or(0, |largest| largest.0 / 50).max(1);
-    let parts = sizes.iter().take(4).filter(|it| it.0 >= least).map(|&(bytes, name)| {
+    let parts = sizes.iter().take(4).filter(|it| it.0 >= least).map(|(bytes, name)| {
         let name = match name.as_str() {
             builtin::ALLOCATOR => "malloc's heap",
             builtin::UNKNOWN if process.late_attach => "mapped before attach",
@@ -70,9 +72,24 @@ pub fn where_memory_is(process: &Process) -> (&'static str, String) {
             builtin::SHARED_MEMORY => "shared memory",
             name => name,
         };
-        format!("{name} {}", human(bytes))
+        format!("{name} {}", human(*bytes))
     });
     (label, Vec::from_iter(parts).join(", "))
+}
+
+/// The resident sizes as a census has them, which knows the heaps from before attach too. A JVM's
+/// own categories say more.
+fn by_heap(process: &Process) -> Option<Vec<(u64, String)>> {
+    let census = process.census.as_ref().filter(|_| !process.exited && process.jvm.is_none())?;
+    let heaps = census.heaps.iter().filter(|heap| heap.within.is_none());
+    let mut sizes: Vec<_> =
+        heaps.map(|it| Some((it.resident?, it.title()))).collect::<Option<_>>()?;
+    let apart = [builtin::BINARIES, builtin::THREAD, builtin::MAPPED_FILES, builtin::SHARED_MEMORY];
+    let categories = process.categories.iter().filter(|it| apart.contains(&it.name.as_str()));
+    sizes.extend(categories.filter_map(|it| Some((it.usage.mmap.resident?, it.name.clone()))));
+    let rest = sizes.iter().fold(census.resident?, |rest, it| rest.saturating_sub(it.0));
+    sizes.push((rest, "other mappings".into()));
+    (!census.heaps.is_empty()).then_some(sizes)
 }
 
 /// The sentence alone, after its number and kind; `subject` says which process it is about.

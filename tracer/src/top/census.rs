@@ -15,7 +15,8 @@ use crate::render::wrap::wrap_to;
 const MOST_ROWS: usize = 200;
 
 pub fn lines(process: &Process, width: u16) -> Vec<Line<'static>> {
-    let prose = |text: &str| wrap_to(width.into(), "", text, usize::MAX).into_iter().map(Line::from);
+    let prose =
+        |text: &str| wrap_to(width.into(), "", text, usize::MAX).into_iter().map(Line::from);
     let title = Line::from(printable(&format!("Census of {} ({})", process.comm, process.pid)));
     let mut lines = vec![title.bold()];
     let Some(diff) = process.census.as_ref().map(CensusDiff::of) else {

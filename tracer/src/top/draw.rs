@@ -7,8 +7,8 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Paragraph, Table, TableState, Wrap};
 
 use super::app::{App, Mode};
-use super::{census, keys};
 use super::rows::{Column, Row};
+use super::{census, keys};
 use crate::model::printable;
 use crate::model::scale::human;
 use crate::model::snapshot::{Level, Process};
@@ -157,7 +157,9 @@ fn status_line(app: &App) -> String {
         (Mode::Filter, _) => format!("Filter: {filter}_   (Enter keeps it, Esc clears it)"),
         (Mode::Help, _) => "Press any key to return.".into(),
         (_, Some(message)) => message.clone(),
-        (Mode::Census, _) => "Esc goes back. c takes another, and shows the growth since the first.".into(),
+        (Mode::Census, _) => {
+            "Esc goes back. c takes another, and shows the growth since the first.".into()
+        }
         _ if filter.is_empty() => String::new(),
         _ => format!("Filter: {filter}"),
     }

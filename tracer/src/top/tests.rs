@@ -5,6 +5,7 @@ use ratatui::crossterm::event::KeyCode;
 use super::source::{News, Order};
 use super::*;
 use crate::model::snapshot::Level;
+use crate::render::tests::census::sample_with_census;
 use crate::render::tests::sample;
 
 fn started() -> App {
@@ -81,6 +82,23 @@ fn levels_move_one_step_and_letters_in_a_filter_are_no_commands() {
     assert_eq!(typing(&mut app, "+"), None);
     assert_eq!(typing(&mut app, "-"), Some(Order::SetLevel(4242, Level::Summary)));
     assert_eq!((typing(&mut app, "/qs-"), app.quit), (None, false));
+}
+
+#[test]
+fn a_census_is_asked_for_shown_scrolled_and_left() {
+    let mut app = started();
+    assert_eq!(typing(&mut app, "c"), Some(Order::Census(4242)));
+    app.hear(News::Census(sample_with_census().processes.remove(0).into()));
+    let shown = screen(&mut app, 80, 24);
+    assert!(
+        shown.contains("app.SESSIONS: list of 400,000") && shown.contains("36.0MB +2.0MB"),
+        "{shown}"
+    );
+    keys::press(&mut app, KeyCode::End.into());
+    let end = screen(&mut app, 80, 5);
+    assert!(end.contains("2008-byte blocks") && !end.contains("Census of"), "{end}");
+    keys::press(&mut app, KeyCode::Esc.into());
+    assert!(screen(&mut app, 80, 24).contains("COMMAND"));
 }
 
 #[test]

@@ -13,12 +13,12 @@ use crate::model::snapshot::{Category, Level, MallocState};
 use crate::model::timeline::Recorder;
 use crate::model::verdict::{FloorHistory, Floors};
 
-const MB: u64 = 1 << 20;
+pub(super) const MB: u64 = 1 << 20;
 const SECONDS: u64 = 30;
 const TICK: Duration = Duration::from_secs(1);
 
 /// Each frame as `module function line`.
-fn site(frames: &[&str], block: u64, live: impl Fn(u64) -> u64) -> Site {
+pub(super) fn site(frames: &[&str], block: u64, live: impl Fn(u64) -> u64) -> Site {
     let frame = |text: &&str| {
         let mut words = text.split(' ');
         let (module, function) = (words.next().unwrap().into(), words.next().map(String::from));
@@ -56,7 +56,11 @@ fn mapping(frames: &[&str], live: impl Fn(u64) -> u64) -> Site {
 }
 
 /// Attached late, with the resident size of each category over time.
-fn process(comm: &str, sites: Vec<Site>, resident: &[(&str, &dyn Fn(u64) -> u64)]) -> Process {
+pub(super) fn process(
+    comm: &str,
+    sites: Vec<Site>,
+    resident: &[(&str, &dyn Fn(u64) -> u64)],
+) -> Process {
     let mut recorder = Recorder::default();
     let sizes = |second| resident.iter().map(move |(name, size)| (*name, 20 * MB + size(second)));
     for second in 0..=SECONDS {
@@ -83,7 +87,7 @@ fn process(comm: &str, sites: Vec<Site>, resident: &[(&str, &dyn Fn(u64) -> u64)
     Process { sites: Some(sites), ..process }
 }
 
-fn rising(second: u64) -> u64 {
+pub(super) fn rising(second: u64) -> u64 {
     second * MB
 }
 

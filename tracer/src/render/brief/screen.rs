@@ -52,9 +52,11 @@ impl Screen {
 /// What limits the answer, the weightiest first. That the attach was late goes without saying.
 pub fn notes(process: &Process) -> Vec<String> {
     let estimates = process.sample_bytes.map(|_| "Malloc figures are estimates.".to_owned());
+    let partial = process.census.iter().filter(|census| !census.complete);
     remarks::losses(process)
         .into_iter()
         .chain(process.notices.iter().cloned())
+        .chain(partial.filter_map(|census| census.notes.first().cloned()))
         .chain(estimates)
         .collect()
 }

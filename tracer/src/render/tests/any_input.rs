@@ -19,6 +19,8 @@ fn walk(value: &mut Value, visit: &mut impl FnMut(&str, &mut Value)) {
 
 fn rewritten(mut visit: impl FnMut(&str, &mut Value)) -> Option<Snapshot> {
     let mut json = serde_json::to_value(sample()).unwrap();
+    json["processes"][0]["census"] =
+        serde_json::json!(census::sample_with_census().processes[0].census);
     walk(&mut json, &mut visit);
     serde_json::from_value(json).ok()
 }
@@ -27,7 +29,7 @@ fn rewritten(mut visit: impl FnMut(&str, &mut Value)) -> Option<Snapshot> {
 fn names_stay_text() {
     let fields = [
         "host", "comm", "name", "category", "function", "module", "file", "label", "evidence",
-        "class", "version",
+        "class", "version", "path", "item", "heap",
     ];
     let named = rewritten(|field, value| {
         if fields.contains(&field) {
@@ -54,7 +56,7 @@ proptest! {
     fn senseless_figures_crash_no_format(choices in prop::collection::vec(0..8u8, 97)) {
         let mut choices = choices.into_iter().cycle();
         let odd = rewritten(|field, value| {
-            let narrow = ["format", "pid", "line", "age", "first_age", "last_age"].contains(&field);
+            let narrow = ["format", "pid", "line", "age", "first_age", "last_age"].contains(&field) || field.ends_with("growth");
             match (choices.next(), &mut *value) {
                 (Some(0), Value::Number(_)) => *value = 0.into(),
                 (Some(1..4), Value::Number(_)) => *value = if narrow { u32::MAX.into() } else { u64::MAX }.into(),

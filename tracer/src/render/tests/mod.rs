@@ -1,4 +1,5 @@
 mod any_input;
+pub mod census;
 mod diffs;
 mod views;
 

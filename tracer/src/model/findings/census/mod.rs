@@ -4,6 +4,8 @@ mod containers;
 mod earlier;
 mod growth;
 mod retention;
+#[cfg(test)]
+mod tests;
 mod unreachable;
 
 use std::cmp::Reverse;
