@@ -69,6 +69,10 @@ struct Span {
 fn read_span(memory: &dyn Memory, address: u64, count_word: usize) -> Option<Span> {
     let fields = Vec::from_iter(words(&memory.bytes(address, 8 * (count_word + 3))?));
     let (start, bytes) = (fields[START], fields[PAGES].checked_mul(GO_PAGE)?);
+    if (start, bytes) == (0, 0) {
+        // Each processor keeps blank records in hand.
+        return Some(Span { range: 0..0, state: DEAD, count: 0, size: 0 });
+    }
     let is_placed = start != 0 && start.is_multiple_of(GO_PAGE) && start >> 56 == 0;
     (is_placed && (GO_PAGE..=LARGEST_SPAN).contains(&bytes)).then_some(())?;
     let [counts, size, limit] = *fields.last_chunk()?;

@@ -61,6 +61,14 @@ fn spans_are_found_and_summed_in_either_layout() {
 }
 
 #[test]
+fn a_blank_record_is_not_missed() {
+    let mut memory = with_spans(12);
+    memory.write_words(SPANS, &[0; 16]);
+    let totals = sum(&memory).unwrap();
+    assert_eq!((totals.missed, totals.blocks, totals.ranges().len()), (0, 21, 1));
+}
+
+#[test]
 fn a_span_that_makes_no_sense_is_counted_as_missed() {
     let mut memory = with_spans(12);
     memory.write_words(SPANS + 8 * 12, &[1 << 24 | 5000]);

@@ -47,9 +47,10 @@ pub const SUBJECTS: &[(&str, &str, Truth)] = &[
     ("Cases.java", "heapCache", Innocent),
     ("Cases.java", "bufferPool", Innocent),
     ("cases.js", "objects", Mentions("V8 heap")),
-    ("cases.js", "buffers", Mentions("ArrayBuffer")),
+    ("cases.js", "buffers", Line),
     ("cases.js", "listeners", Mentions("V8 heap")),
     ("cases.js", "garbageBuffers", Innocent),
     ("cases.js", "objectCache", Innocent),
     ("cases.js", "batches", Innocent),
+    ("server.js", "uploads", Line),
 ];

@@ -1,0 +1,28 @@
+// Makes and drops functions for as many seconds as its argument says. Each one's name tells the
+// size of its block and its line, so that a frame with another function's name stands out.
+'use strict';
+const { checkpoint, collect } = require('./subject.js');
+
+/** @type {ArrayBuffer[]} */
+const recent = [];
+let number = 100_000;
+
+/** @param {number} seconds */
+function storm(seconds) {
+  const least = number + 600;
+  for (const end = Date.now() + seconds * 1000; Date.now() < end || number < least; number++) {
+    const [size, line] = [20_000 + (number % 9973), 2 + (number % 50)];
+    const made = eval(`(function made_${number}(wanted) {${'\n'.repeat(line - 1)}` +
+      `return wanted ? new ArrayBuffer(${size}) : null${'\n'.repeat(52 - line)}})`);
+    // Some are compiled first.
+    for (let round = 0; number % 5 === 0 && round < 500; round++) made(false);
+    recent[number % 100] = made(true);
+    if (number % 200 === 0) collect();
+  }
+}
+
+checkpoint('ready');
+for (const share of [1 / 3, 2 / 3]) {
+  storm(Number(process.argv[2]) * share);
+  checkpoint(String(number));
+}
