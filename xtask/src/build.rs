@@ -68,7 +68,9 @@ impl Built {
         let rustup = env::var_os("RUSTUP_HOME").map(PathBuf::from);
         let rustup = rustup.or_else(|| Some(env::home_dir()?.join(".rustup"))).unwrap_or_default();
         let (tracer, target) = (self.program("nmt-trace")?, target_dir());
-        let jdks = env::var_os("NMT_TRACE_TEST_JDKS");
+        let is_for_tests = |name: &str| name.starts_with("NMT_TRACE_TEST_");
+        let settings = env::vars_os().filter_map(|(name, it)| Some((name.into_string().ok()?, it)));
+        let settings = Vec::from_iter(settings.filter(|(name, _)| is_for_tests(name)));
         let mut variables = vec![
             ("NMT_TRACE", tracer.as_os_str()),
             ("CARGO_TARGET_DIR", target.as_os_str()),
@@ -76,7 +78,7 @@ impl Built {
             // Some subjects are written in Rust.
             ("RUSTUP_HOME", rustup.as_os_str()),
         ];
-        variables.extend(jdks.as_deref().map(|jdks| ("NMT_TRACE_TEST_JDKS", jdks)));
+        variables.extend(settings.iter().map(|(name, value)| (name.as_str(), value.as_os_str())));
         let mut command = shell::as_root(program, &variables);
         command.current_dir(workspace_root().join("tests"));
         Ok(command)

@@ -3,6 +3,7 @@
 mod contender;
 mod daemon_host;
 mod daemon_redis;
+mod frames;
 mod jvm;
 mod measure;
 mod page;
@@ -25,6 +26,7 @@ type Benchmark = (&'static str, fn() -> Result<()>);
 
 const BENCHMARKS: &[Benchmark] = &[
     ("pairs", pairs::run),
+    ("frames", frames::run),
     ("programs", programs::run),
     ("syscalls", syscalls::run),
     ("startup", startup::run),
