@@ -1,11 +1,11 @@
-//! Telling steady growth of anonymous memory from a step, a sawtooth or noise.
+//! A process's recent anonymous memory, and whether it is growing.
 
 use std::collections::VecDeque;
 
-/// Readings in one window.
-pub const READINGS: usize = 12;
-/// The floor of a run of readings ignores spikes.
-const RUN: usize = 2;
+use crate::model::verdict::{MIN_SPANS, steady_rise};
+
+/// Readings in one window. Half of them are enough to judge.
+pub const READINGS: usize = 2 * MIN_SPANS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trend {
@@ -19,7 +19,9 @@ pub enum Trend {
 /// The last window of evenly spaced readings.
 #[derive(Debug, Default)]
 pub struct Growth {
+    /// Each is the lower of two in a row, which ignores spikes.
     readings: VecDeque<u64>,
+    latest: Option<u64>,
 }
 
 impl Growth {
@@ -27,7 +29,8 @@ impl Growth {
         if self.readings.len() == READINGS {
             self.readings.pop_front();
         }
-        self.readings.push_back(anonymous_bytes);
+        let previous = self.latest.replace(anonymous_bytes);
+        self.readings.push_back(anonymous_bytes.min(previous.unwrap_or(u64::MAX)));
     }
 
     /// `min_growth` is the least growth in one window that counts.
@@ -43,17 +46,8 @@ impl Growth {
     fn rise(&self, count: usize, min_growth: u64) -> Option<u64> {
         let skipped = self.readings.len().checked_sub(count)?;
         let readings: Vec<u64> = self.readings.iter().skip(skipped).copied().collect();
-        let floors: Vec<u64> =
-            readings.chunks(RUN).filter_map(|run| run.iter().min().copied()).collect();
-        let steps: Vec<u64> =
-            floors.windows(2).map(|pair| pair[1].checked_sub(pair[0])).collect::<Option<_>>()?;
-        let total: u64 = steps.iter().sum();
-        let pace = total / steps.len() as u64 * (READINGS / RUN) as u64;
-        // Growth in bursts may rest, but most steps must take part, and the end must be no plateau.
-        let moved = |step: &&u64| **step > total / (steps.len() as u64 * 8);
-        let spread = steps.iter().filter(moved).count() * 2 > steps.len();
-        let goes_on = steps.iter().rev().take(2).any(|step| moved(&step));
-        (pace >= min_growth && spread && goes_on).then_some(pace)
+        let rise = steady_rise(&readings).filter(|rise| rise.first_span == 0)?;
+        Some((rise.bytes_per_span * READINGS as f64) as u64).filter(|&pace| pace >= min_growth)
     }
 }
 
@@ -69,19 +63,19 @@ mod tests {
 
     #[test]
     fn a_rising_floor_is_growth() {
-        assert_eq!(trend((0..40).map(|i| 100 + 2 * i)), Trend::Steady(24 << 20));
-        assert_eq!(trend((0..12).map(|i| 2 * i + i % 2 * 500)), Trend::Steady(24 << 20));
-        assert!(matches!(trend((0..12).map(|i| i / 3 * 20)), Trend::Steady(_)));
-        assert_eq!(trend((0..6).map(|i| 2 * i)), Trend::Rising);
+        assert_eq!(trend((0..40).map(|i| 100 + 2 * i)), Trend::Steady(32 << 20));
+        assert_eq!(trend((0..16).map(|i| 2 * i + i % 2 * 500)), Trend::Steady(32 << 20));
+        assert!(matches!(trend((0..16).map(|i| i / 3 * 20)), Trend::Steady(_)));
+        assert_eq!(trend((0..8).map(|i| 2 * i)), Trend::Rising);
     }
 
     #[test]
     fn other_shapes_are_not() {
-        assert_eq!(trend(0..12), Trend::Flat, "too slow");
-        assert_eq!(trend((0..12).map(|i| i + i / 8 * 900)), Trend::Flat, "one step");
-        assert_eq!(trend((0..12).map(|i| i % 4 * 100)), Trend::Flat, "sawtooth");
-        assert_eq!(trend((0..12).map(|i| i.min(6) * 100)), Trend::Flat, "a cache that filled");
-        assert_eq!(trend((0..12).map(|i| 900 - i * 50)), Trend::Flat, "shrinking");
+        assert_eq!(trend(0..16), Trend::Flat, "too slow");
+        assert_eq!(trend((0..16).map(|i| i + i / 11 * 900)), Trend::Flat, "one step");
+        assert_eq!(trend((0..16).map(|i| i % 4 * 100)), Trend::Flat, "sawtooth");
+        assert_eq!(trend((0..16).map(|i| i.min(8) * 100)), Trend::Flat, "a cache that filled");
+        assert_eq!(trend((0..16).map(|i| 900 - i * 50)), Trend::Flat, "shrinking");
         assert_eq!(trend([0, 100, 200]), Trend::Flat, "too young");
     }
 }

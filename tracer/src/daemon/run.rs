@@ -11,9 +11,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
 use super::archive::Archive;
-use super::patrol::{self, Patrol};
+use super::growth_monitor::{self, GrowthMonitor, Policy};
+use super::scanner::{self, Scanner};
 use super::selector::{Discovery, Selector};
-use super::sentry::{self, Policy, Sentry};
 use super::series::Limits;
 use super::store::Store;
 use super::watch::Watch;
@@ -43,11 +43,11 @@ pub fn run(settings: Settings) -> Result<()> {
 
     let watch = Arc::new(Watch::new(Tracer::start(settings.engine)?, settings.plan));
     let archive = Archive::new(store, watch.clone());
-    let sentry = Sentry::new(watch.clone(), archive.clone(), settings.policy);
-    let patrol = Patrol::start(watch.clone(), discovery, archive, &settings.selector.pid)?;
+    let monitor = GrowthMonitor::new(watch.clone(), archive.clone(), settings.policy);
+    let scanner = Scanner::start(watch.clone(), discovery, archive, &settings.selector.pid)?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let parts = Parts { watch, patrol, sentry, http, control };
+    let parts = Parts { watch, scanner, monitor, http, control };
     let result = runtime.block_on(parts.serve(settings.series, settings.socket));
     runtime.shutdown_background();
     result
@@ -55,29 +55,29 @@ pub fn run(settings: Settings) -> Result<()> {
 
 struct Parts {
     watch: Arc<Watch>,
-    patrol: Patrol,
-    sentry: Sentry,
+    scanner: Scanner,
+    monitor: GrowthMonitor,
     http: TcpListener,
     control: UnixListener,
 }
 
 impl Parts {
     async fn serve(self, limits: Limits, socket: PathBuf) -> Result<()> {
-        let Self { watch, mut patrol, mut sentry, http, control } = self;
+        let Self { watch, mut scanner, mut monitor, http, control } = self;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         let _survive_a_closed_terminal = signal(SignalKind::hangup())?;
 
         let mut workers = JoinSet::new();
-        let (stop_patrol, stopped) = mpsc::channel();
+        let (stop_scanner, stopped) = mpsc::channel();
         workers.spawn_blocking(move || {
-            repeat(patrol::PERIOD, &stopped, || patrol.round());
-            patrol.bury();
+            repeat(scanner::PERIOD, &stopped, || scanner.round());
+            scanner.reap();
         });
-        let (stop_sentry, stopped) = mpsc::channel();
+        let (stop_monitor, stopped) = mpsc::channel();
         workers.spawn_blocking(move || {
-            repeat(sentry::PERIOD, &stopped, || sentry.round());
-            sentry.finish();
+            repeat(growth_monitor::PERIOD, &stopped, || monitor.round());
+            monitor.finish();
         });
 
         log::info!(
@@ -95,7 +95,7 @@ impl Parts {
             // Better to be restarted than to serve figures that nothing keeps up.
             _ = workers.join_next() => bail!("a thread of the daemon failed"),
         }
-        drop((stop_patrol, stop_sentry));
+        drop((stop_scanner, stop_monitor));
         workers.join_all().await;
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The watched processes: what the servers, the patrol and the investigator share.
+//! The watched processes: what the servers, the scanner and the growth monitor share.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -48,7 +48,7 @@ pub struct Watched {
 pub struct State {
     pub processes: BTreeMap<u32, Watched>,
     pub events: Events,
-    pub patrolled_at: Option<Instant>,
+    pub scanned_at: Option<Instant>,
     host_baseline: Option<Snapshot>,
 }
 
@@ -83,7 +83,7 @@ impl Watch {
     }
 
     pub fn is_stalled(&self) -> bool {
-        self.state().patrolled_at.is_some_and(|at| at.elapsed() > STALL)
+        self.state().scanned_at.is_some_and(|at| at.elapsed() > STALL)
     }
 
     pub fn add(&self, pid: u32, scan: u64) -> Result<()> {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::model::history::Timeline;
 use crate::model::snapshot::Process;
-use crate::model::verdict::{Floors, MIN_SPANS};
+use crate::model::verdict::{MIN_SPANS, steady_rise};
 use crate::model::words::elapsed;
 
 /// Readings of one size, oldest first; never empty.
@@ -95,11 +95,7 @@ impl Trend {
 
     /// It rises as a leaking site does, and neither slows nor stalls.
     pub fn rises_steadily(&self) -> bool {
-        let lowest = self.points.iter().map(|it| it.1).min().unwrap_or(0);
-        let mut floors = Floors::starting_at(0);
-        self.points.iter().for_each(|&(_, bytes)| floors.push(bytes - lowest, bytes - lowest));
-        let rise = floors.rise(Duration::from_secs(1), 0);
-        rise.is_some_and(|(rise, _)| !rise.is_slowing && !rise.has_stalled)
+        steady_rise(&Vec::from_iter(self.points.iter().map(|it| it.1))).is_some()
     }
 }
 

@@ -95,6 +95,15 @@ impl Floors {
     }
 }
 
+/// For evenly spaced readings of a whole process: their rise, if it is like a leaking site's and
+/// neither slows nor stalls.
+pub(crate) fn steady_rise(readings: &[u64]) -> Option<Rise> {
+    let lowest = readings.iter().min()?;
+    let mut floors = Floors::starting_at(0);
+    readings.iter().for_each(|bytes| floors.push(bytes - lowest, bytes - lowest));
+    rise::find(&floors.spans, 0).filter(|rise| !rise.is_slowing && !rise.has_stalled)
+}
+
 /// The sites judged to leak, largest first.
 ///
 /// When malloc leaks, the allocator's mappings grow with it; they are left out so as to count once.

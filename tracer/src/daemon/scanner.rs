@@ -1,4 +1,4 @@
-//! The daemon's round, once a second: bury the dead, find the new, keep resident figures fresh.
+//! Once a second: forgets the processes that ended, attaches to new ones, and reads resident figures.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -15,16 +15,18 @@ use crate::model::snapshot::{Exit, Snapshot};
 use crate::model::words::printable;
 
 pub const PERIOD: Duration = Duration::from_secs(1);
-/// With more processes than this, they take turns.
+/// With more processes than this, each round reads the totals of only some of them.
 const TOTALS_A_ROUND: usize = 100;
-/// Between requests, resident figures are kept only as fresh as the books of a killed process
-/// need them: within this many bytes, for 0.3% of a core.
+/// A killed process's snapshot has the resident figures that were read last. So they are read
+/// again, even without a request, when the process's total has moved by this many bytes.
 const RESIDENT_TOLERANCE: u64 = 1 << 20;
+/// The time that those reads may take: 0.3% of a core.
 const READING_SECONDS_A_ROUND: f64 = 0.003;
+/// The most unused time that later rounds may spend.
 const READING_SECONDS_SAVED: f64 = 0.5;
 const MAX_LOGGED_REFUSALS: usize = 100;
 
-pub struct Patrol {
+pub struct Scanner {
     watch: Arc<Watch>,
     discovery: Discovery,
     archive: Archive,
@@ -34,7 +36,7 @@ pub struct Patrol {
     refused_names: HashSet<String>,
 }
 
-impl Patrol {
+impl Scanner {
     /// Attaches to the processes that run now. Those named by pid must all be traceable.
     pub fn start(
         watch: Arc<Watch>,
@@ -47,7 +49,7 @@ impl Patrol {
         for pid in required {
             watch.add(pid, 0).with_context(|| format!("cannot watch process {pid}"))?;
         }
-        let mut patrol = Self {
+        let mut scanner = Self {
             watch,
             discovery,
             archive,
@@ -55,25 +57,25 @@ impl Patrol {
             reading_seconds: READING_SECONDS_SAVED,
             refused_names: HashSet::new(),
         };
-        others.into_iter().for_each(|pid| patrol.admit(pid));
+        others.into_iter().for_each(|pid| scanner.attach(pid));
         // A process that was first read after a scrape would seem to have grown.
-        patrol.watch.read_totals(&patrol.watch.pids());
-        patrol.watch.read_resident(0, Duration::MAX);
-        Ok(patrol)
+        scanner.watch.read_totals(&scanner.watch.pids());
+        scanner.watch.read_resident(0, Duration::MAX);
+        Ok(scanner)
     }
 
     pub fn round(&mut self) {
         self.round += 1;
-        self.bury();
+        self.reap();
         for pid in self.discovery.scan() {
-            self.admit(pid);
+            self.attach(pid);
         }
-        self.follow_moves();
-        self.keep_fresh();
-        self.watch.state().patrolled_at = Some(Instant::now());
+        self.follow_cgroup_moves();
+        self.refresh_resident();
+        self.watch.state().scanned_at = Some(Instant::now());
     }
 
-    fn admit(&mut self, pid: u32) {
+    fn attach(&mut self, pid: u32) {
         // One that left the cgroup and came back is still watched.
         if self.watch.with(pid, |_| ()).is_ok() {
             return;
@@ -91,12 +93,12 @@ impl Patrol {
         }
     }
 
-    /// Forgets the processes that ended, and keeps the books of the killed.
-    pub fn bury(&mut self) {
+    /// Forgets the processes that ended, and saves a snapshot of each that was killed.
+    pub fn reap(&mut self) {
         let mut ended = match self.watch.tracer.reap() {
             Ok(ended) => ended,
             Err(error) => {
-                return log::warn!("cannot close the books of ended processes: {error:#}");
+                return log::warn!("cannot read the last figures of ended processes: {error:#}");
             }
         };
         let mut killed = Vec::new();
@@ -118,7 +120,7 @@ impl Patrol {
     }
 
     /// A service manager moves a process into its cgroup only after the fork.
-    fn follow_moves(&self) {
+    fn follow_cgroup_moves(&self) {
         let due: Vec<u32> = (self.watch.state().processes.iter())
             .filter(|(pid, watched)| worth_a_look(**pid, watched.first_scan, self.round))
             .map(|(pid, _)| *pid)
@@ -134,7 +136,7 @@ impl Patrol {
         }
     }
 
-    fn keep_fresh(&mut self) {
+    fn refresh_resident(&mut self) {
         let mut pids = self.watch.pids();
         let turns = pids.len().div_ceil(TOTALS_A_ROUND) as u64;
         pids.retain(|&pid| (u64::from(pid) + self.round).is_multiple_of(turns));

@@ -1,4 +1,4 @@
-//! Noticing which processes grow, and turning the tracer's attention to them.
+//! Notices which processes grow, records stacks for their mappings, and starts investigations.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,14 +8,14 @@ use super::growth::{READINGS, Trend};
 use super::investigation::{Budget, Investigation};
 use super::watch::Watch;
 
-/// So many processes have stacks on their new mappings at once; it bounds the unwind tables.
+/// The most processes whose new mappings get stacks at one time. It bounds the unwind tables.
 const MAX_GROWERS: usize = 16;
 /// Windows without growth after which a process's new mappings no longer get stacks.
 const CALM_WINDOWS: u32 = 6;
 /// The least time between two investigations of one process.
 const COOLDOWN: Duration = Duration::from_secs(3600);
 /// How often to see whether a reading is due or an investigation is over.
-pub const PERIOD: Duration = Duration::from_millis(500);
+pub const PERIOD: Duration = Duration::from_millis(375);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
@@ -30,7 +30,7 @@ impl Policy {
     pub const SHORTEST_WINDOW: Duration = PERIOD.saturating_mul(READINGS as u32);
 }
 
-pub struct Sentry {
+pub struct GrowthMonitor {
     watch: Arc<Watch>,
     archive: Archive,
     policy: Policy,
@@ -38,7 +38,7 @@ pub struct Sentry {
     investigation: Option<Investigation>,
 }
 
-impl Sentry {
+impl GrowthMonitor {
     pub fn new(watch: Arc<Watch>, archive: Archive, policy: Policy) -> Self {
         Self { watch, archive, policy, next_reading: Instant::now(), investigation: None }
     }
@@ -55,9 +55,9 @@ impl Sentry {
         }
         self.next_reading = (self.next_reading + self.policy.window / READINGS as u32).max(now);
         let growers = self.take_readings();
-        for (grew_at, pid) in self.holders() {
+        for (grew_at, pid) in self.with_mapping_stacks() {
             if grew_at.elapsed() > self.policy.window * CALM_WINDOWS {
-                self.switch(pid, false);
+                self.set_mapping_stacks(pid, false);
             }
         }
         for &(pid, _) in &growers {
@@ -93,29 +93,29 @@ impl Sentry {
     }
 
     /// The processes whose new mappings get stacks, each with when it last grew.
-    fn holders(&self) -> Vec<(Instant, u32)> {
+    fn with_mapping_stacks(&self) -> Vec<(Instant, u32)> {
         let state = self.watch.state();
         state.processes.iter().filter_map(|(&pid, watched)| Some((watched.grew_at?, pid))).collect()
     }
 
-    /// When all places are taken, one goes only if its holder has stopped growing for a window.
+    /// At the limit, this takes the place of a process that has not grown for a window, if any.
     fn record_mapping_stacks(&self, pid: u32) {
-        let holders = self.holders();
-        if holders.iter().any(|&(_, holder)| holder == pid) {
+        let recorded = self.with_mapping_stacks();
+        if recorded.iter().any(|&(_, other)| other == pid) {
             return;
         }
-        if holders.len() >= MAX_GROWERS {
-            match holders.into_iter().min() {
+        if recorded.len() >= MAX_GROWERS {
+            match recorded.into_iter().min() {
                 Some((at, calmest)) if at.elapsed() > self.policy.window => {
-                    self.switch(calmest, false)
+                    self.set_mapping_stacks(calmest, false)
                 }
                 _ => return,
             }
         }
-        self.switch(pid, true);
+        self.set_mapping_stacks(pid, true);
     }
 
-    fn switch(&self, pid: u32, on: bool) {
+    fn set_mapping_stacks(&self, pid: u32, on: bool) {
         let switched = self.watch.replan(pid, |plan, watched| {
             watched.grew_at = on.then(Instant::now);
             plan.mapping_stacks = on;
