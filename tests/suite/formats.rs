@@ -33,6 +33,7 @@ fn pprof_totals_equal_the_reports() {
             "{expected}: {top}"
         );
     }
+    assert!(pprof(&profile, &["-top"]).starts_with("File: sqlite3\n"));
     let focused =
         ["-top", "-unit=B", "-nodefraction=0", "-alloc_space", "-tagfocus=category=libsqlite3"];
     let expected = books.of("libsqlite3.so.0", "malloc.allocated_bytes");

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
-use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -128,11 +127,8 @@ fn check_process(
 fn surveys(view: View, rules: &Rules) -> Result<Vec<Survey>> {
     let (mut surveys, mut seen) = (Vec::new(), BTreeSet::new());
     for mapping in view.mappings()?.iter().filter(|it| it.executable && it.is_file()) {
-        let path = view.mapped_file(mapping);
-        // Opening a device can have effects.
         if seen.insert((mapping.inode, mapping.name.clone()))
-            && fs::metadata(&path)?.is_file()
-            && let Ok(file) = ElfFile::open(File::open(path)?)
+            && let Some(Ok(file)) = view.open_mapped(mapping).map(ElfFile::open)
         {
             surveys.push(elf::survey(&file, &String::from_utf8_lossy(mapping.base_name()), rules));
         }

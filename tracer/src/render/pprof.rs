@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use flate2::{Compression, write::GzEncoder};
 use prost::Message;
+use tracer_common::owner::is_runtime_library;
 
 use super::pprof_schema::{Function, Label, Line, Location, Mapping, Profile, Sample, ValueType};
 use super::remarks;
@@ -28,6 +29,12 @@ const SAMPLE_TYPES: [(&str, &str); 5] = [
 pub fn snapshot(snapshot: &Snapshot, view: View) -> Result<Vec<u8>> {
     let mut builder = Builder::default();
     builder.string("");
+    // pprof takes the first mapping for the program.
+    if let Some(process) = snapshot.processes.first() {
+        let frame = program_frame(process);
+        let build_id = frame.and_then(|it| it.build_id.as_deref());
+        builder.mapping(frame.map_or(&process.comm, |it| &it.module), build_id.unwrap_or(""));
+    }
     for process in &snapshot.processes {
         for stack in stacks::of_process(process) {
             builder.sample(process, &stack, view.group_by);
@@ -50,6 +57,17 @@ pub fn snapshot(snapshot: &Snapshot, view: View) -> Result<Vec<u8>> {
     let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
     gzip.write_all(&profile.encode_to_vec())?;
     Ok(gzip.finish()?)
+}
+
+/// A frame in the executable: one in a file named like the process, or else a stack's `_start`.
+fn program_frame(process: &Process) -> Option<&Arc<Frame>> {
+    let sites = || process.sites.iter().flatten();
+    let native = |frame: &&Arc<Frame>| {
+        frame.language.is_none() && !is_runtime_library(frame.module.as_bytes())
+    };
+    let named = |frame: &&Arc<Frame>| frame.module.starts_with(&process.comm);
+    let outermost = sites().filter(|site| site.complete).filter_map(|site| site.stack.last());
+    sites().flat_map(|site| &site.stack).filter(named).chain(outermost).find(native)
 }
 
 /// Writes each string, function, mapping and location once.

@@ -3,8 +3,9 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use rangemap::RangeMap;
 
 use super::debug_files::open_in;
@@ -23,6 +24,19 @@ impl PerfMap {
     /// That of the process with this root directory, which knows itself by `pid`.
     pub fn find(root: &File, pid: u32) -> Option<Self> {
         Self::read(open_in(root, format!("/tmp/perf-{pid}.map").as_ref())?).ok()
+    }
+
+    /// Like `find`, for a process that runs as `user`. Anyone can write to `/tmp`, so a map that
+    /// is neither that user's nor root's is refused. An error is a notice for the report.
+    pub fn find_for_user(root: &File, pid: u32, user: u32) -> Result<Self> {
+        let path = format!("/tmp/perf-{pid}.map");
+        let Some(file) = open_in(root, path.as_ref()) else { return Ok(Self::default()) };
+        let owner = file.metadata()?.uid();
+        ensure!(
+            owner == user || owner == 0,
+            "{path} is ignored: it belongs to user {owner}, and the process runs as user {user}"
+        );
+        Self::read(file).map_err(|error| anyhow!("{path} is ignored: {error:#}"))
     }
 
     /// Lines that make no sense are skipped: the process may be writing the last one.
