@@ -60,6 +60,48 @@ fn a_series_gives_its_last_snapshot_or_its_whole_change() {
 }
 
 #[test]
+fn gzipped_snapshots_are_written_and_read_as_gzip_does() {
+    let directory = directory();
+    let plain = shell(directory.path(), "nmt report a.json");
+    for line in [
+        "nmt report a.json -o b.json.gz; gzip -dc b.json.gz | nmt report -",
+        "nmt report b.json.gz",
+        "gzip < a.json | cat - b.json.gz | nmt report -",
+        "nmt report a.json -o r.txt.gz; gzip -dc r.txt.gz",
+    ] {
+        assert_eq!(shell(directory.path(), line), plain, "{line}");
+    }
+    let cut = "cat b.json.gz b.json.gz b.json.gz | head -c -200 > c.json.gz; nmt report c.json.gz";
+    let (status, stdout, stderr) = shell(directory.path(), cut);
+    assert_eq!((status, stdout), (0, plain.1));
+    assert!(stderr.contains("cut short; using the 2 before it"), "{stderr}");
+}
+
+#[test]
+fn a_series_larger_than_memory_is_read() {
+    // 120 snapshots, each padded to 1 MB.
+    let series = r#"{ cat a.json; head -c 1000000 /dev/zero | tr '\0' ' '; } > padded.json
+        for i in $(seq 120); do cat padded.json; done > series.json"#;
+    let line = format!("{series}; ulimit -d 50000; nmt diff series.json && nmt report series.json");
+    let (status, _, stderr) = shell(directory().path(), &line);
+    assert_eq!((status, stderr.as_str()), (0, ""));
+}
+
+#[test]
+fn a_capital_m_for_minutes_is_warned_of_once() {
+    let directory = directory();
+    fs::write(directory.path().join("daemon.toml"), "growth-window = \"5M\"\n").unwrap();
+    // None of them names a process, so each then stops.
+    for line in
+        ["nmt --duration 5M", "nmt daemon --growth-window 5M", "nmt daemon --config daemon.toml"]
+    {
+        let stderr = shell(directory.path(), line).2;
+        assert_eq!(stderr.matches("for minutes, write 5m").count(), 1, "{line}: {stderr}");
+    }
+    assert!(!shell(directory.path(), "nmt --duration 5m").2.contains("for minutes"));
+}
+
+#[test]
 fn output_keeps_links_permissions_and_streams() {
     let directory = directory();
     let (target, link) = (directory.path().join("private"), directory.path().join("link"));

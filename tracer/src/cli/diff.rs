@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::output::{OutputArgs, Purpose};
-use super::report::{load, warn_without_sites};
+use super::report::{load_ends, load_last, warn_without_sites};
 use super::values::misuse;
 use super::view::OrderArgs;
 
@@ -23,11 +23,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut snapshots = load(&args.before, &args.output)?;
-    if let Some(after) = &args.after {
-        snapshots = snapshots.pop().into_iter().chain(load(after, &args.output)?).collect();
-    }
-    let [before, .., after] = &snapshots[..] else {
+    let ends = match &args.after {
+        Some(after) => {
+            Some((load_last(&args.before, &args.output)?, load_last(after, &args.output)?))
+        }
+        None => load_ends(&args.before, &args.output)?,
+    };
+    let Some((before, after)) = &ends else {
         return Err(misuse("that file holds one snapshot: name a second to compare it with"));
     };
     warn_without_sites(before, args.output.format());

@@ -10,6 +10,7 @@ pub mod engine;
 mod fleet;
 mod gate;
 mod interrupt;
+mod job_control;
 mod manuals;
 pub mod output;
 mod query;
@@ -62,7 +63,7 @@ enum Subcommand {
     Diff(diff::Args),
     /// Watch memory live in the terminal, alone or over a running daemon
     Top(top::Args),
-    /// Watch many processes, serve their metrics, and keep the books of the killed
+    /// Watch many processes, serve their metrics, and keep the last figures of those that are killed
     Daemon(daemon::Args),
     /// Ask the daemon about a process or the host, as with jcmd
     Query(query::Args),
@@ -78,8 +79,12 @@ enum Subcommand {
 }
 
 pub fn main() -> ExitCode {
+    // Parsing an option can already warn.
+    console::start_logging(false);
     let cli = Cli::parse();
-    console::start_logging(cli.verbose);
+    if cli.verbose {
+        log::set_max_level(log::LevelFilter::Debug);
+    }
     run(cli).unwrap_or_else(|error| match error.downcast::<clap::Error>() {
         Ok(misuse) => misuse.exit(),
         Err(error) if error.is::<output::ReaderLeft>() => ExitCode::SUCCESS,

@@ -1,7 +1,6 @@
 //! `nmt-trace report`
 
 use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -9,15 +8,13 @@ use anyhow::{Context, Result, ensure};
 
 use super::output::OutputArgs;
 use super::view::ViewArgs;
-use crate::model::saved;
+use crate::model::saved::Series;
 use crate::model::snapshot::Snapshot;
 use crate::render::Format;
 
-const MAX_BYTES: u64 = 4 << 30;
-
 #[derive(clap::Args)]
 pub struct Args {
-    /// A file written with --format json, or - for stdin. Of a series, the last snapshot is used
+    /// A .json or .json.gz file, or - for stdin. Of a series, the last snapshot is used
     snapshot: PathBuf,
     #[command(flatten)]
     output: OutputArgs,
@@ -26,36 +23,63 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let snapshot =
-        load(&args.snapshot, &args.output)?.pop().context("the file holds no snapshot")?;
+    let snapshot = load_last(&args.snapshot, &args.output)?;
     warn_without_sites(&snapshot, args.output.format());
     args.output.open()?.in_view(args.view.view()).snapshot(&snapshot)?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// At least one snapshot, from a file that the report will not overwrite.
-pub fn load(path: &Path, output: &OutputArgs) -> Result<Vec<Snapshot>> {
-    let read = || {
-        let file = File::open(if path == Path::new("-") { Path::new("/dev/stdin") } else { path })?;
-        let too_large = "it is over 4 GiB: take the last line of a series with `tail -n 1`";
-        ensure!(file.metadata()?.len() <= MAX_BYTES, too_large);
+/// A file's last snapshot.
+pub fn load_last(path: &Path, output: &OutputArgs) -> Result<Snapshot> {
+    load(path, output, |series| read_last(path, series)?.context("the file holds no snapshot"))
+}
 
-        // What is no snapshot is refused by its start, however long it goes on.
-        let mut bytes = Vec::new();
-        (&file).take(4096).read_to_end(&mut bytes)?;
-        if bytes.contains(&b'{') || bytes.trim_ascii().is_empty() {
-            file.take(MAX_BYTES).read_to_end(&mut bytes)?;
-        }
-        ensure!(bytes.len() as u64 <= MAX_BYTES, too_large);
-        saved::parse(&bytes)
-    };
+/// A file's first snapshot and its last, if it has more than one.
+pub fn load_ends(path: &Path, output: &OutputArgs) -> Result<Option<(Snapshot, Snapshot)>> {
+    load(path, output, |series| Ok(series.read()?.zip(read_last(path, series)?)))
+}
+
+/// Reads a file that the report will not overwrite.
+fn load<T>(
+    path: &Path,
+    output: &OutputArgs,
+    read: impl FnOnce(&mut Series) -> Result<T>,
+) -> Result<T> {
     let target = output.output.as_ref().and_then(|target| target.canonicalize().ok());
     ensure!(
         target.is_none() || target != path.canonicalize().ok(),
         "-o would overwrite the snapshot {}: name another file",
         path.display()
     );
-    read().with_context(|| format!("cannot read {}", path.display()))
+    let loaded = open(path).and_then(|mut series| read(&mut series));
+    loaded.with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn source(path: &Path) -> &Path {
+    if path == Path::new("-") { Path::new("/dev/stdin") } else { path }
+}
+
+fn open(path: &Path) -> Result<Series<'static>> {
+    Series::open(File::open(source(path))?)
+}
+
+/// The last whole snapshot of those that are left. Only one is in memory at a time, except from a
+/// pipe, which cannot be read again if the last proves to be cut short.
+fn read_last(path: &Path, series: &mut Series) -> Result<Option<Snapshot>> {
+    let (can_reread, already_read) = (source(path).is_file(), series.count());
+    let mut last = None;
+    while series.has_more()? {
+        last.take_if(|_| can_reread);
+        last = series.read()?.or(last);
+    }
+    if last.is_some() || series.count() == already_read {
+        return Ok(last);
+    }
+    let mut again = open(path)?;
+    for _ in 1..series.count() {
+        again.read()?;
+    }
+    again.read()
 }
 
 pub fn warn_without_sites(snapshot: &Snapshot, format: Format) {

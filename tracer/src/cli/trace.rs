@@ -10,7 +10,8 @@ use anyhow::Result;
 use super::census::{CensusArgs, Censuses};
 use super::engine::EngineArgs;
 use super::interrupt::Interrupt;
-use super::output::{Output, OutputArgs, Purpose, ReaderLeft};
+use super::job_control::JobControl;
+use super::output::{self, Output, OutputArgs, Purpose};
 use super::values::{self, Overhead, misuse};
 use super::view::ViewArgs;
 use super::{console, gate};
@@ -23,7 +24,7 @@ use crate::tracing::{Config, Depth, Plan, SyscallProbes, Tracer};
 
 /// How soon a signal is noticed.
 const POLL: Duration = Duration::from_millis(20);
-/// Ctrl-C reaches a launched command too; this is its time to end and leave final books.
+/// A signal to our process group reaches a launched command too; this is its time to end.
 const GRACE: Duration = Duration::from_millis(300);
 
 #[derive(clap::Args)]
@@ -113,14 +114,16 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
 
     // The command is forked before there are threads, handlers or raised limits to inherit.
     let launch = launching.then(|| Launch::prepare(&args.command)).transpose()?;
-    let interrupt = Interrupt::listen()?;
+    let interrupt = Interrupt::listen(launch.as_ref().map(Launch::pid))?;
     let tracer = Tracer::start(config)?;
     args.pid.iter().try_for_each(|&pid| tracer.attach(pid, plan))?;
-    let command = launch.map(|launch| tracer.launch(launch, plan)).transpose()?;
+    let command = launch.map(|launch| JobControl::around(|| tracer.launch(launch, plan)));
+    let command = command.transpose()?;
     let baseline = args.diff.then(|| tracer.snapshot(None, Depth::FULL)).transpose()?;
     announce(&args, plan, command.as_ref());
 
-    let mut session = Session { tracer, output, baseline, censuses: Censuses::new(&args.census) };
+    let censuses = Censuses::new(&args.census);
+    let mut session = Session { tracer, output, baseline, censuses, reader_left: false };
     let ended =
         session.wait(&args, &interrupt)? || launching && session.tracer.wait_for_exit(GRACE);
     let mut last = session.tracer.snapshot(None, Depth::FULL)?;
@@ -129,7 +132,12 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     args.view.answer_beside_file(&last, &args.output, launching)?;
 
     let gate = args.fail_on_leak.map_or(0, |limit| gate::status(&last, limit));
-    let failure = command.and_then(|command| outcome(command, ended)).filter(|&code| code != 0);
+    let status = command.and_then(|command| outcome(command, ended));
+    drop(session);
+    if status.is_some_and(|status| status.signal() == Some(libc::SIGINT)) {
+        interrupt.die_if_ctrl_c_was_pressed();
+    }
+    let failure = status.and_then(as_in_a_shell).filter(|&code| code != 0);
     Ok(ExitCode::from(failure.unwrap_or(gate)))
 }
 
@@ -149,6 +157,8 @@ struct Session {
     output: Output,
     baseline: Option<Snapshot>,
     censuses: Censuses,
+    /// Nobody reads the reports any more, as after `| head`.
+    reader_left: bool,
 }
 
 impl Session {
@@ -169,6 +179,13 @@ impl Session {
             let now = started.elapsed();
             if now >= end || interrupt.happened() {
                 return Ok(false);
+            }
+            if self.reader_left {
+                // The trace goes on only to find the exit status.
+                if args.command.is_empty() && args.fail_on_leak.is_none() {
+                    return Ok(false);
+                }
+                next_report = Duration::MAX;
             }
             if now >= next_report {
                 let mut snapshot = self.tracer.snapshot(None, Depth::FULL)?;
@@ -213,18 +230,19 @@ impl Session {
 
     /// What was traced cannot be traced again, so a report that cannot be written goes to stderr.
     fn report_or_rescue(&mut self, snapshot: &Snapshot) -> Result<()> {
-        let written = match &self.baseline {
+        let written = output::reader_left(match &self.baseline {
             Some(baseline) => self.output.diff(baseline, snapshot),
             None => self.output.snapshot(snapshot),
-        };
-        if written.as_ref().is_err_and(|error| !error.is::<ReaderLeft>()) {
+        });
+        if written.is_err() {
             let text = render::snapshot(snapshot, &render::Options::default())?;
             log::error!(
                 "here is the report that could not be written:\n{}",
                 String::from_utf8_lossy(&text)
             );
         }
-        written
+        self.reader_left = written?;
+        Ok(())
     }
 }
 
@@ -234,12 +252,16 @@ impl Drop for Session {
     }
 }
 
-/// The command's status as a shell gives it; None if it is left running.
-fn outcome(command: Running, ended: bool) -> Option<u8> {
+/// The command's status; None if it is left running.
+fn outcome(command: Running, ended: bool) -> Option<ExitStatus> {
     let pid = command.pid();
     let status: Option<ExitStatus> = if ended { Some(command.wait()) } else { command.status() };
     if status.is_none() {
         log::warn!("the command is still running, untraced, as process {pid}");
     }
-    status?.code().or(status?.signal().map(|signal| 128 + signal)).map(|code| code as u8)
+    status
+}
+
+fn as_in_a_shell(status: ExitStatus) -> Option<u8> {
+    status.code().or(status.signal().map(|signal| 128 + signal)).map(|code| code as u8)
 }

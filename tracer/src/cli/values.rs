@@ -1,5 +1,7 @@
 //! Parsers for the values of options.
 
+use std::collections::BTreeSet;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -29,7 +31,24 @@ pub fn duration(text: &str) -> Result<Duration> {
         humantime::parse_duration(text).ok().context("give a time such as 500ms, 30s or 2h")?;
     let sensible = Duration::from_millis(1)..=Duration::from_secs(3650 * 86_400);
     ensure!(sensible.contains(&duration), "it must be between 1ms and 3650d");
+    if let Some(minutes) = with_minutes_for_months(text) {
+        warn_once(format!("in {text}, M means months; for minutes, write {minutes}"));
+    }
     Ok(duration)
+}
+
+/// `5m` for `5M`; none if no unit is a lone `M`.
+fn with_minutes_for_months(text: &str) -> Option<String> {
+    let mut units = text.split(|letter: char| !letter.is_alphabetic());
+    units.any(|unit| unit == "M").then(|| text.replace('M', "m"))
+}
+
+/// The daemon's options are parsed again when they are merged with its file.
+fn warn_once(warning: String) {
+    static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if GIVEN.lock().unwrap().insert(warning.clone()) {
+        log::warn!("{warning}");
+    }
 }
 
 /// A share of one core, or no limit.

@@ -16,6 +16,7 @@ pub mod pages;
 pub mod regions;
 pub mod saved;
 pub mod scale;
+mod shared_frames;
 pub mod site;
 pub mod snapshot;
 pub mod timeline;

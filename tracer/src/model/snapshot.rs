@@ -75,6 +75,7 @@ pub struct Process {
     pub categories: Vec<Category>,
     /// Largest first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "super::shared_frames::sites")]
     pub sites: Option<Vec<Site>>,
     /// The address map, in address order; at detail level.
     #[serde(default, skip_serializing_if = "Option::is_none")]

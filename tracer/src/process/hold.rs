@@ -6,14 +6,21 @@
 use std::collections::HashMap;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::OnceLock;
 use std::sync::mpsc::Sender;
 
 use anyhow::Result;
-use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+
+use super::command_state::{CommandState, Stop};
+use super::restart::{Restarted, restart_call};
+use super::status;
+use super::target::View;
+use super::tracee::{
+    current_syscall, job_control_signal, may_be_ours, next_event, request, resume, same_memory,
+    wait_for,
+};
 
 /// What the tracer does while a task stands still. A `pid` is that of a whole process.
 pub trait Holder {
@@ -27,11 +34,18 @@ pub trait Holder {
     fn at_exit(&mut self, pid: u32, tid: u32);
 }
 
-const OUR_TRACEES: i32 = libc::__WALL | libc::__WNOTHREAD;
-
 struct Task {
     pid: i32,
     exiting: bool,
+    /// The signal with which job control has stopped it.
+    stopped_by: Option<i32>,
+    restarted: Option<Restarted>,
+}
+
+impl Task {
+    fn of(pid: i32) -> Self {
+        Self { pid, exiting: false, stopped_by: None, restarted: None }
+    }
 }
 
 pub(super) struct Tracees<H> {
@@ -54,7 +68,7 @@ impl<H: Holder> Tracees<H> {
         options.set(Options::PTRACE_O_TRACEFORK | Options::PTRACE_O_TRACEVFORK, follow_forks);
         ptrace::seize(command, options)?;
         let command = command.as_raw();
-        let tasks = HashMap::from([(command, Task { pid: command, exiting: false })]);
+        let tasks = HashMap::from([(command, Task::of(command))]);
         Ok(Self {
             holder,
             command,
@@ -66,18 +80,29 @@ impl<H: Holder> Tracees<H> {
     }
 
     /// Runs until no task is left. `first_exec` gets the holder's answer to the command's exec.
-    pub fn serve(mut self, first_exec: Sender<Result<()>>, status: &OnceLock<ExitStatus>) {
+    pub fn serve(mut self, first_exec: Sender<Result<()>>, state: &CommandState) {
         let mut first_exec = Some(first_exec);
         while let Some((tid, wait_status)) = next_event() {
             if !libc::WIFSTOPPED(wait_status) {
                 self.forget(tid);
+                self.publish_stop(state);
                 if tid == self.command {
-                    let _ = status.set(ExitStatus::from_raw(wait_status));
+                    let _ = state.status.set(ExitStatus::from_raw(wait_status));
                 }
                 continue;
             }
             let Some(pid) = self.process_of(tid, wait_status) else { continue };
-            match wait_status >> 16 {
+            let stopped_by = job_control_signal(wait_status);
+            if let Some(task) = self.tasks.get_mut(&tid).filter(|it| it.stopped_by != stopped_by) {
+                task.stopped_by = stopped_by;
+                self.publish_stop(state);
+            }
+            let event = wait_status >> 16;
+            // SIGCONT wakes every thread, and all but one of them report the second kind of stop.
+            if let (0 | libc::PTRACE_EVENT_STOP, Some(task)) = (event, self.tasks.get_mut(&tid)) {
+                restart_call(tid, &mut task.restarted);
+            }
+            match event {
                 0 => {
                     let signal = libc::WSTOPSIG(wait_status);
                     let ours =
@@ -87,10 +112,8 @@ impl<H: Holder> Tracees<H> {
                 }
                 libc::PTRACE_EVENT_EXEC => self.exec(pid, first_exec.take()),
                 libc::PTRACE_EVENT_EXIT if first_exec.is_none() => self.exit(pid, tid),
-                event @ (libc::PTRACE_EVENT_FORK
-                | libc::PTRACE_EVENT_VFORK
-                | libc::PTRACE_EVENT_CLONE) => {
-                    self.birth(pid, tid, event);
+                libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK | libc::PTRACE_EVENT_CLONE => {
+                    self.new_task(pid, tid, event);
                 }
                 _ => {}
             }
@@ -98,25 +121,33 @@ impl<H: Holder> Tracees<H> {
         }
     }
 
+    fn publish_stop(&self, state: &CommandState) {
+        let live = || self.tasks.values().filter(|task| !task.exiting);
+        let mut threads = live().filter(|task| task.pid == self.command).map(|it| it.stopped_by);
+        let signal = threads.next().flatten().filter(|_| threads.all(|it| it.is_some()));
+        *state.stop.lock().unwrap() = signal
+            .map(|signal| Stop { signal, others_run: live().any(|it| it.stopped_by.is_none()) });
+    }
+
     /// The process of a stopped task; none for a new process, which must wait for its parent.
     fn process_of(&mut self, tid: i32, wait_status: i32) -> Option<i32> {
         if let Some(task) = self.tasks.get(&tid) {
             return Some(task.pid);
         }
-        let pid = ids(tid).map_or(tid, |ids| ids.process);
+        let pid = status_of(tid).map_or(tid, |it| it.tgid);
         if pid == tid {
             self.unannounced.insert(tid, wait_status);
             self.release_orphans();
             return None;
         }
-        self.tasks.insert(tid, Task { pid, exiting: false });
+        self.tasks.insert(tid, Task::of(pid));
         Some(pid)
     }
 
     fn exec(&mut self, pid: i32, first: Option<Sender<Result<()>>>) {
         // Whichever thread made the call now has the process's id, and the others are gone.
         self.tasks.retain(|_, task| task.pid != pid);
-        self.tasks.insert(pid, Task { pid, exiting: false });
+        self.tasks.insert(pid, Task::of(pid));
         match (self.holder.at_exec(pid as u32), first) {
             (outcome, Some(first)) => {
                 if outcome.is_err() {
@@ -132,13 +163,13 @@ impl<H: Holder> Tracees<H> {
         }
     }
 
-    fn birth(&mut self, parent: i32, tid: i32, event: i32) {
+    fn new_task(&mut self, parent: i32, tid: i32, event: i32) {
         let Ok(child) = ptrace::getevent(Pid::from_raw(tid)).map(|child| child as i32) else {
             return;
         };
-        let Some(ids) = ids(child) else { return };
-        if ids.process != child {
-            self.tasks.entry(child).or_insert(Task { pid: parent, exiting: false });
+        let Some(status) = status_of(child) else { return };
+        if status.tgid != child {
+            self.tasks.entry(child).or_insert(Task::of(parent));
             return;
         }
         let first_stop = self.unannounced.remove(&child).or_else(|| wait_for(child));
@@ -149,14 +180,14 @@ impl<H: Holder> Tracees<H> {
         if !self.follow_forks || first_stop >> 16 == libc::PTRACE_EVENT_EXIT {
             return request(libc::PTRACE_DETACH, child, 0);
         }
-        self.tasks.insert(child, Task { pid: child, exiting: false });
+        self.tasks.insert(child, Task::of(child));
         let shared = same_memory(tid, child).unwrap_or(event == libc::PTRACE_EVENT_VFORK);
         self.holder.at_fork(parent as u32, child as u32, shared);
         resume(child, first_stop);
     }
 
     fn exit(&mut self, pid: i32, tid: i32) {
-        self.tasks.insert(tid, Task { pid, exiting: true });
+        self.tasks.insert(tid, Task { exiting: true, ..Task::of(pid) });
         if self.ending.contains(&pid) {
             return;
         }
@@ -180,8 +211,8 @@ impl<H: Holder> Tracees<H> {
     fn release_orphans(&mut self) {
         let us = std::process::id() as i32;
         self.unannounced.retain(|&child, _| {
-            let expected = ids(child)
-                .is_some_and(|ids| ids.parent == us || self.tasks.contains_key(&ids.parent));
+            let expected = status_of(child)
+                .is_some_and(|it| it.ppid == us || self.tasks.contains_key(&it.ppid));
             if !expected {
                 request(libc::PTRACE_DETACH, child, 0);
             }
@@ -190,91 +221,8 @@ impl<H: Holder> Tracees<H> {
     }
 }
 
-/// The next task that stopped or ended, with its wait status.
-fn next_event() -> Option<(i32, i32)> {
-    loop {
-        // SAFETY: zeroes are a valid siginfo_t, and waitid writes only to it. The fields that are
-        // read are those of SIGCHLD, which it fills.
-        let (outcome, code, tid, status) = unsafe {
-            let mut info: libc::siginfo_t = std::mem::zeroed();
-            let outcome = libc::waitid(
-                libc::P_ALL,
-                0,
-                &mut info,
-                libc::WEXITED | libc::WNOWAIT | OUR_TRACEES,
-            );
-            (Errno::result(outcome), info.si_code, info.si_pid(), info.si_status())
-        };
-        match outcome {
-            Err(Errno::EINTR) => {}
-            Err(_) => return None,
-            // A signal is only peeked at: once collected, it would be lost if we died just then.
-            Ok(_) if code == libc::CLD_TRAPPED && status >> 8 == 0 => {
-                return Some((tid, libc::W_STOPCODE(status)));
-            }
-            Ok(_) => {
-                let mut status = 0;
-                // SAFETY: waitpid writes only to `status`.
-                if unsafe { libc::waitpid(tid, &mut status, libc::WNOHANG | OUR_TRACEES) } == tid {
-                    return Some((tid, status));
-                }
-            }
-        }
-    }
-}
-
-fn wait_for(tid: i32) -> Option<i32> {
-    let mut status = 0;
-    loop {
-        // SAFETY: waitpid writes only to `status`.
-        match Errno::result(unsafe { libc::waitpid(tid, &mut status, OUR_TRACEES) }) {
-            Err(Errno::EINTR) => {}
-            outcome => return outcome.ok().map(|_| status),
-        }
-    }
-}
-
-/// Lets a task run on, or, if job control stopped it, stay so until its SIGCONT.
-fn resume(tid: i32, wait_status: i32) {
-    let by_job_control = wait_status >> 16 == libc::PTRACE_EVENT_STOP
-        && libc::WSTOPSIG(wait_status) != libc::SIGTRAP;
-    request(if by_job_control { libc::PTRACE_LISTEN } else { libc::PTRACE_CONT }, tid, 0);
-}
-
-/// It fails only for a task that was just killed, whose end is the next that we hear of it.
-fn request(request: libc::c_uint, tid: i32, signal: i32) {
-    // SAFETY: the requests that resume a task read and write no memory of ours.
-    unsafe { libc::ptrace(request, tid, 0usize, signal as usize) };
-}
-
-fn may_be_ours(tid: i32, signal: i32) -> bool {
-    [libc::SIGURG, libc::SIGWINCH].contains(&signal)
-        && ptrace::getsiginfo(Pid::from_raw(tid)).is_ok_and(|info| info.si_code == libc::SI_KERNEL)
-}
-
-/// None on a kernel without kcmp.
-fn same_memory(first: i32, second: i32) -> Option<bool> {
-    const KCMP_VM: usize = 1;
-    // SAFETY: kcmp takes no pointer for this comparison.
-    let order = unsafe { libc::syscall(libc::SYS_kcmp, first, second, KCMP_VM, 0usize, 0usize) };
-    (order >= 0).then_some(order == 0)
-}
-
-fn current_syscall(tid: i32) -> Option<libc::c_long> {
-    std::fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?.split(' ').next()?.parse().ok()
-}
-
-struct Ids {
-    process: i32,
-    parent: i32,
-}
-
-fn ids(tid: i32) -> Option<Ids> {
-    // A task's name, on the first line, need not be UTF-8.
-    let status = std::fs::read(format!("/proc/{tid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let id = |name| status.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
-    Some(Ids { process: id("Tgid:")?, parent: id("PPid:")? })
+fn status_of(tid: i32) -> Option<procfs::process::Status> {
+    status::read(View { thread: tid as u32 })
 }
 
 #[cfg(test)]

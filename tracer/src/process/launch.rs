@@ -6,7 +6,7 @@ use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitStatus;
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, mpsc};
 use std::{env, ptr, thread};
 
 use anyhow::{Context, Result, anyhow};
@@ -14,7 +14,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
 use nix::unistd::{self, ForkResult, Gid, Pid, Uid, User};
 
+use super::command_state::CommandState;
 use super::hold::{Holder, Tracees};
+use super::inherited;
 use crate::model::words::printable;
 
 /// A forked child that waits to exec its command. Dropping it ends the child.
@@ -30,7 +32,7 @@ pub struct Launch {
 /// A launched command. It runs on if the tracer ends first.
 pub struct Running {
     pid: u32,
-    status: Arc<OnceLock<ExitStatus>>,
+    state: Arc<CommandState>,
 }
 
 impl Launch {
@@ -72,15 +74,15 @@ impl Launch {
         follow_forks: bool,
         holder: impl Holder + Send + 'static,
     ) -> Result<Running> {
-        let running = Running { pid: self.pid(), status: Arc::default() };
-        let (pid, status) = (self.pid, Arc::clone(&running.status));
+        let running = Running { pid: self.pid(), state: Arc::default() };
+        let (pid, state) = (self.pid, running.state());
         let (report, reports) = mpsc::channel();
         // Only the thread that seized a task may act on it.
         thread::Builder::new().name("hold".into()).spawn(move || {
             match Tracees::seize(pid, follow_forks, holder) {
                 Ok(tracees) => {
                     let _ = report.send(Ok(()));
-                    tracees.serve(report, &status);
+                    tracees.serve(report, &state);
                 }
                 Err(error) => drop(report.send(Err(error))),
             }
@@ -120,11 +122,15 @@ impl Running {
 
     /// How the command ended, if it has.
     pub fn status(&self) -> Option<ExitStatus> {
-        self.status.get().copied()
+        self.state.status.get().copied()
     }
 
     pub fn wait(&self) -> ExitStatus {
-        *self.status.wait()
+        *self.state.status.wait()
+    }
+
+    pub(crate) fn state(&self) -> Arc<CommandState> {
+        Arc::clone(&self.state)
     }
 }
 
@@ -135,15 +141,7 @@ fn become_command(
     arguments: &Strings,
     environment: &Strings,
 ) -> i32 {
-    for signal in 1..libc::SIGRTMIN() {
-        // SAFETY: neither disposition runs code of ours.
-        unsafe {
-            // What our caller ignores stays ignored, but it is Rust that ignores SIGPIPE.
-            if libc::signal(signal, libc::SIG_DFL) == libc::SIG_IGN && signal != libc::SIGPIPE {
-                libc::signal(signal, libc::SIG_IGN);
-            }
-        }
-    }
+    inherited::restore();
     if let Some(Err(errno)) = identity.map(Identity::assume) {
         return errno as i32;
     }

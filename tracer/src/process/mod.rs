@@ -1,17 +1,23 @@
 //! What `/proc` tells of a process, and how one is launched.
 
+mod command_state;
 mod hold;
+mod inherited;
 mod launch;
 mod maps;
 pub(crate) mod memory;
 pub mod origins;
 mod pagemap;
 pub mod resident;
+mod restart;
 pub(crate) mod status;
 mod target;
 mod title;
+mod tracee;
 
+pub(crate) use command_state::{CommandState, Stop};
 pub use hold::Holder;
+pub(crate) use inherited::is_ignored;
 pub use launch::{Launch, Running};
 pub use maps::Mapping;
 pub use target::{Target, View, Vitals, check};

@@ -1,6 +1,7 @@
 //! Snapshots and diffs as JSON. In a diff every figure is `{before, after, delta}`.
 
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -15,19 +16,45 @@ use crate::model::snapshot::{FORMAT, Level, MallocState, Snapshot};
 use crate::model::usage::Usage;
 
 pub fn document(value: &impl Serialize, options: &Options) -> Result<Vec<u8>> {
-    let mut bytes = if options.one_line {
-        serde_json::to_vec(value)?
-    } else {
-        serde_json::to_vec_pretty(value)?
-    };
-    bytes.push(b'\n');
+    let mut bytes = Vec::new();
+    options.write_json(value, &mut bytes)?;
     Ok(bytes)
 }
 
 pub fn diff(before: &Snapshot, after: &Snapshot, options: &Options) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    options.write_json_diff(before, after, &mut bytes)?;
+    Ok(bytes)
+}
+
+/// The text of a snapshot is many times its size in memory, so it goes straight to its file.
+impl Options {
+    pub(crate) fn write_json(&self, value: &impl Serialize, mut to: impl Write) -> io::Result<()> {
+        if self.one_line {
+            serde_json::to_writer(&mut to, value)?;
+        } else {
+            serde_json::to_writer_pretty(&mut to, value)?;
+        }
+        to.write_all(b"\n")
+    }
+
+    pub(crate) fn write_json_diff(
+        &self,
+        before: &Snapshot,
+        after: &Snapshot,
+        to: impl Write,
+    ) -> io::Result<()> {
+        self.write_json(&whole_diff(before, after, &compare(before, after)), to)
+    }
+}
+
+fn whole_diff<'a>(
+    before: &'a Snapshot,
+    after: &'a Snapshot,
+    processes: &'a [ProcessDiff],
+) -> Diff<'a> {
     let tracer = Pair { before: before.tracer, after: after.tracer };
-    let processes = compare(before, after);
-    let diff = Diff {
+    Diff {
         format: FORMAT,
         baseline: Origin { host: &before.host, taken_at: before.taken_at },
         origin: Origin { host: &after.host, taken_at: after.taken_at },
@@ -36,8 +63,7 @@ pub fn diff(before: &Snapshot, after: &Snapshot, options: &Options) -> Result<Ve
             ("kernel_bytes", tracer.map(|memory| memory.kernel_bytes)),
         ]),
         processes: processes.iter().map(process).collect(),
-    };
-    document(&diff, options)
+    }
 }
 
 type Figure = Pair<Option<u64>>;

@@ -1,14 +1,13 @@
 //! Where reports go, and in what form.
 
-use std::fs::{self, File, Permissions};
+mod sink;
+
 use std::io::{self, ErrorKind, IsTerminal, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use tempfile::NamedTempFile;
 
+use self::sink::{Report, Sink};
 use super::console;
 use super::values::misuse;
 use crate::model::scale::Scale;
@@ -21,7 +20,7 @@ pub struct OutputArgs {
     /// The format [default: what the extension of -o says, else text]
     #[arg(long, value_enum)]
     pub format: Option<Format>,
-    /// Write to this file, atomically
+    /// Write to this file, atomically; gzipped if its name ends in .gz
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// The unit of sizes in text: B, KB, MB or GB
@@ -44,7 +43,16 @@ pub struct Purpose {
 
 impl OutputArgs {
     pub fn format(&self) -> Format {
-        self.format.or_else(|| Format::from_extension(self.output.as_ref()?)).unwrap_or_default()
+        let named = self.unzipped_name().or(self.output.as_deref());
+        self.format.or_else(|| Format::from_extension(named?)).unwrap_or_default()
+    }
+
+    /// `a.json` for `-o a.json.gz`.
+    fn unzipped_name(&self) -> Option<&Path> {
+        let path = self.output.as_ref()?;
+        path.file_stem()
+            .filter(|_| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("gz")))
+            .map(Path::new)
     }
 
     /// For one report, on stdout unless a file is named.
@@ -74,7 +82,9 @@ impl OutputArgs {
             _ => {
                 let options =
                     Options { format, scale: self.scale, top: self.top, one_line: purpose.series };
-                return Ok(Output { options, view: View::default(), sink, appends });
+                // A pprof profile is gzipped already.
+                let gzip = self.unzipped_name().is_some() && format != Format::Pprof;
+                return Ok(Output { options, view: View::default(), sink, appends, gzip });
             }
         };
         Err(misuse(fault))
@@ -87,11 +97,7 @@ pub struct Output {
     sink: Sink,
     /// Later reports are added to the first instead of replacing it.
     appends: bool,
-}
-
-enum Sink {
-    Stream(File),
-    Replace(PathBuf),
+    gzip: bool,
 }
 
 impl Output {
@@ -100,74 +106,35 @@ impl Output {
     }
 
     pub fn snapshot(&mut self, snapshot: &Snapshot) -> Result<()> {
-        self.write(&render::snapshot_in_view(snapshot, &self.options, self.view)?)
+        let options = self.options;
+        match options.format {
+            Format::Json => self.send(&|to| options.write_json(snapshot, to)),
+            _ => self.write(&render::snapshot_in_view(snapshot, &options, self.view)?),
+        }
     }
 
     pub fn diff(&mut self, before: &Snapshot, after: &Snapshot) -> Result<()> {
-        self.write(&render::diff_in_view(before, after, &self.options, self.view)?)
+        let options = self.options;
+        match options.format {
+            Format::Json => self.send(&|to| options.write_json_diff(before, after, to)),
+            _ => self.write(&render::diff_in_view(before, after, &options, self.view)?),
+        }
     }
 
     pub fn write(&mut self, report: &[u8]) -> Result<()> {
-        match &mut self.sink {
-            Sink::Stream(file) => stream(file, report),
+        self.send(&|to| to.write_all(report))
+    }
+
+    fn send(&mut self, report: Report) -> Result<()> {
+        console::clear_status();
+        let written = self.sink.write(self.gzip, self.appends, report);
+        match &self.sink {
+            Sink::Stream(_) => check_stream(written),
             Sink::Replace(path) => {
-                let file = replace(path, report)
-                    .with_context(|| format!("cannot write {}", path.display()))?;
-                if self.appends {
-                    self.sink = Sink::Stream(file);
-                }
-                Ok(())
+                written.with_context(|| format!("cannot write {}", path.display()))
             }
         }
     }
-}
-
-impl Sink {
-    fn standard(stream: impl AsFd) -> io::Result<Self> {
-        Ok(Self::Stream(stream.as_fd().try_clone_to_owned()?.into()))
-    }
-
-    fn at(path: &Path) -> io::Result<Self> {
-        let names_a_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
-            .iter()
-            .any(|dir| path.starts_with(dir));
-        let target = match fs::metadata(path) {
-            // Renaming over a device or a pipe would destroy it.
-            Ok(found) if !found.is_file() || names_a_descriptor => {
-                return File::options().append(true).open(path).map(Self::Stream);
-            }
-            Ok(_) => File::options().append(true).open(path).and_then(|_| path.canonicalize())?,
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-            Err(error)
-                if path.file_name().is_none()
-                    || path.as_os_str().as_encoded_bytes().ends_with(b"/") =>
-            {
-                return Err(error);
-            }
-            Err(_) => path.to_owned(),
-        };
-        beside(&target)?;
-        Ok(Self::Replace(target))
-    }
-}
-
-/// An empty file in the same directory, with the permissions that `target` has or would get.
-fn beside(target: &Path) -> io::Result<NamedTempFile> {
-    let mode = fs::metadata(target).map_or(0o666, |found| found.permissions().mode() & 0o777);
-    let directory = std::path::absolute(target)?.with_file_name("");
-    let file = tempfile::Builder::new()
-        .prefix(".nmt-trace")
-        .permissions(Permissions::from_mode(mode))
-        .tempfile_in(directory);
-    // The temporary name would only confuse.
-    file.map_err(|error| error.kind().into())
-}
-
-fn replace(target: &Path, contents: &[u8]) -> io::Result<File> {
-    let mut file = beside(target)?;
-    file.as_file_mut().write_all(contents)?;
-    file.as_file().sync_data()?;
-    Ok(file.persist(target)?)
 }
 
 /// The reader has had enough, as `head` does. It ends the program quietly.
@@ -180,14 +147,23 @@ impl std::fmt::Display for ReaderLeft {
     }
 }
 
-/// Writes to stdout.
-pub fn print(bytes: &[u8]) -> Result<()> {
-    stream(&mut io::stdout(), bytes)
+/// True if the reader has left, which is no failure: what follows still decides the exit status.
+pub(super) fn reader_left(written: Result<()>) -> Result<bool> {
+    match written {
+        Err(error) if error.is::<ReaderLeft>() => Ok(true),
+        other => other.map(|()| false),
+    }
 }
 
-fn stream(to: &mut impl Write, bytes: &[u8]) -> Result<()> {
+/// Writes to stdout.
+pub fn print(bytes: &[u8]) -> Result<()> {
     console::clear_status();
-    match to.write_all(bytes).and_then(|()| to.flush()) {
+    let mut stdout = io::stdout();
+    check_stream(stdout.write_all(bytes).and_then(|()| stdout.flush()))
+}
+
+fn check_stream(written: io::Result<()>) -> Result<()> {
+    match written {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => anyhow::bail!(ReaderLeft),
         written => written.context("cannot write the report"),
     }
