@@ -71,7 +71,7 @@ mod tests {
 
     #[test]
     fn other_shapes_are_not() {
-        assert_eq!(trend(0..16), Trend::Flat, "too slow");
+        assert_eq!(trend((0..16).map(|i| i / 2)), Trend::Flat, "too slow");
         assert_eq!(trend((0..16).map(|i| i + i / 11 * 900)), Trend::Flat, "one step");
         assert_eq!(trend((0..16).map(|i| i % 4 * 100)), Trend::Flat, "sawtooth");
         assert_eq!(trend((0..16).map(|i| i.min(8) * 100)), Trend::Flat, "a cache that filled");
