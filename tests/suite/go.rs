@@ -26,8 +26,12 @@ fn builds() -> Vec<Build> {
     let more = env::var_os(MORE_GOS).map(|it| fs::read_dir(it).expect(MORE_GOS));
     let more = more.into_iter().flatten().map(|it| (it.unwrap().path().join("bin/go"), "pie"));
     let variants = |(go, mode): (PathBuf, _)| {
-        [(true, false), (true, true), (false, true)]
-            .map(|(cgo, stripped)| Build { go: go.clone(), cgo, stripped, mode })
+        [(true, false), (true, true), (false, true)].map(|(cgo, stripped)| Build {
+            go: go.clone(),
+            cgo,
+            stripped,
+            mode,
+        })
     };
     [("go".into(), "exe")].into_iter().chain(more).flat_map(variants).collect()
 }

@@ -72,10 +72,10 @@ fn frames_equal_the_error_stacks_for_every_shape_of_code_and_hold_no_source() {
 
         // `JSON.parse` is native code between two JavaScript functions.
         let is_parser = |frame: &Value| function(frame).contains("JsonParse");
-        let revives = sites(&books).find(|it| makes_buffers(it) && frames(it).iter().any(is_parser));
-        let (inside, outside) = frames(revives.unwrap()).split_at(
-            frames(revives.unwrap()).iter().position(is_parser).unwrap(),
-        );
+        let revives =
+            sites(&books).find(|it| makes_buffers(it) && frames(it).iter().any(is_parser));
+        let (inside, outside) = frames(revives.unwrap())
+            .split_at(frames(revives.unwrap()).iter().position(is_parser).unwrap());
         assert!(inside.iter().any(|it| function(it) == "keep"), "{node:?}: {inside:?}");
         assert!(outside.iter().any(|it| function(it) == "everyShape"), "{node:?}: {outside:?}");
     }
@@ -106,7 +106,8 @@ fn names_outlast_the_process() {
     for node in Node::all() {
         let books = Trace::launch(&DETAIL, &node.subject("brief.js")).books();
         assert_eq!(books["exited"], true);
-        let last = sites(&books).find(|it| it["malloc"]["peak_bytes"] == 3_000_000 && makes_buffers(it));
+        let last =
+            sites(&books).find(|it| it["malloc"]["peak_bytes"] == 3_000_000 && makes_buffers(it));
         let frame = javascript(last.unwrap()).next().map(describe);
         let file = Program::source("node/brief.js");
         assert_eq!(frame, Some(format!("lastWords {}:5", file.display())), "{node:?}: {last:?}");
@@ -125,12 +126,17 @@ fn a_storm_of_eval_gives_no_wrong_name_and_does_not_grow_the_tracer() {
         });
         let books = trace.stop().books();
         let (mut named, mut all) = (0, 0);
-        for site in sites(&books).filter(|it| makes_buffers(it) && it["malloc"]["allocations"] == 1) {
+        for site in sites(&books).filter(|it| makes_buffers(it) && it["malloc"]["allocations"] == 1)
+        {
             all += 1;
             let Some(frame) = javascript(site).next() else { continue };
             let Some(number) = function(frame).strip_prefix("made_") else { continue };
             let number: u64 = number.parse().unwrap();
-            assert_eq!(site["malloc"]["allocated_bytes"], 20_000 + number % 9973, "{node:?}: {site}");
+            assert_eq!(
+                site["malloc"]["allocated_bytes"],
+                20_000 + number % 9973,
+                "{node:?}: {site}"
+            );
             assert!(frame["line"].as_u64().is_none_or(|it| it == 2 + number % 50), "{site}");
             named += 1;
         }

@@ -56,7 +56,10 @@ fn unnamed_in_heaps(census: &Census, in_malloc: u64) -> u64 {
     let carved = census.heaps.iter().filter(|heap| heap.within.as_deref() == Some(kind::GLIBC));
     let elsewhere = census.classes.iter().filter(|it| it.heap != kind::GLIBC && !it.is_named());
     let in_malloc = in_malloc.saturating_sub(carved.filter_map(|heap| heap.used).sum());
-    elsewhere.fold(in_malloc, |sum, class| sum.saturating_add(class.bytes))
+    let elsewhere = elsewhere.fold(0, |sum: u64, class| sum.saturating_add(class.bytes));
+    // A runtime's own profile names its blocks by the code that allocated them.
+    let profiled = census.sites.iter().fold(0, |sum: u64, site| sum.saturating_add(site.bytes));
+    in_malloc.saturating_add(elsewhere.saturating_sub(profiled))
 }
 
 /// The resident bytes of anonymous memory that is no heap, no stack and no file's variables.

@@ -1,8 +1,10 @@
 //! The census in the brief report.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-use crate::model::census::{Census, Class, Heap, Holder};
+use crate::model::census::{Census, Class, Heap, Holder, kind};
+use crate::model::code;
 use crate::model::scale::{human, human_delta};
 use crate::model::snapshot::Process;
 use crate::model::words::with_commas;
@@ -24,7 +26,11 @@ pub fn table(process: &Process, _: View) -> Vec<String> {
     let Some(census) = &process.census else { return Vec::new() };
     let least = (census.resident.unwrap_or(0) / 50).max(256 << 10);
     let mut rows = Vec::from_iter(census.heaps.iter().flat_map(|heap| heap_rows(census, heap)));
-    rows.extend(census.classes.iter().map(class_row));
+    // Go's profile covers the same objects as its classes, which have only sizes.
+    let is_profiled =
+        |it: &Class| it.heap == kind::GO && !it.is_named() && !census.sites.is_empty();
+    rows.extend(census.classes.iter().filter(|it| !is_profiled(it)).map(class_row));
+    rows.extend(profile_rows(census));
     rows.retain(|row| row.bytes >= least);
     rows.sort_by_key(|row| Reverse(row.bytes));
     rows.truncate(CLASS_ROWS);
@@ -71,6 +77,21 @@ fn class_row(class: &Class) -> Row {
     let lost = lost.map(|lost| format!(" ({} unreachable)", human(lost))).unwrap_or_default();
     let name = format!("{}{lost}", class.name);
     Row { name, bytes: class.bytes, growth: class.growth, count: Some(class.count) }
+}
+
+/// One for each line of the user's that allocates.
+fn profile_rows(census: &Census) -> impl Iterator<Item = Row> + use<> {
+    let mut rows = BTreeMap::new();
+    for site in &census.sites {
+        let frame = site.stack.get(code::user_frame(&site.stack).unwrap_or(0));
+        let place = frame.map_or("unknown code".into(), |it| code::place(it));
+        let name = format!("allocated by {place}");
+        let row = rows.entry(place).or_insert(Row { name, bytes: 0, growth: None, count: None });
+        row.bytes = row.bytes.saturating_add(site.bytes);
+        row.growth = site.growth.map(|it| it.saturating_add(row.growth.unwrap_or(0)));
+        row.count = Some(site.count.saturating_add(row.count.unwrap_or(0)));
+    }
+    rows.into_values()
 }
 
 fn holder_row(holder: &Holder) -> Row {
