@@ -18,7 +18,7 @@ pub const SONAME: &str = "libjvm.so";
 pub(super) const NMT_CANARY: &str = "_ZNK12MallocHeader20print_block_on_error";
 
 /// How the names of the variables and virtual tables that are read begin.
-const DATA: [&str; 16] = [
+const DATA: [&str; 17] = [
     "gHotSpotVM",
     "_ZN7NMTUtil",
     "_ZN10MemTracker15_tracking_levelE",
@@ -29,6 +29,7 @@ const DATA: [&str; 16] = [
     "_ZN9metaspace16MetaspaceContext",
     "_ZN9metaspace15RunningCounters",
     "_ZN9Metaspace",
+    "_ZN12MetaspaceObj2",
     "_ZN12MetaspaceAux11_used_wordsE",
     "_ZN14MetaspaceUtils11_used_wordsE",
     "_ZN18SafepointMechanism13_polling_pageE",

@@ -20,31 +20,36 @@ impl Memory {
         File::open(format!("/proc/{pid}/mem")).map(Self)
     }
 
-    pub(super) fn bytes(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+    pub(crate) fn bytes(&self, address: u64, length: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; length];
         self.fill(address, &mut bytes).map(|()| bytes)
     }
 
-    pub(super) fn byte(&self, address: u64) -> Option<u8> {
+    pub(crate) fn byte(&self, address: u64) -> Option<u8> {
         self.array(address).map(u8::from_le_bytes)
     }
 
-    pub(super) fn int(&self, address: u64) -> Option<i32> {
+    pub(crate) fn int(&self, address: u64) -> Option<i32> {
         self.array(address).map(i32::from_le_bytes)
     }
 
     /// An `int` that cannot be negative.
-    pub(super) fn count(&self, address: u64) -> Option<u64> {
+    pub(crate) fn count(&self, address: u64) -> Option<u64> {
         self.int(address)?.try_into().ok()
     }
 
     /// An address, size or counter. Sums of a few of these, or one times `WORD`, cannot overflow.
     pub(super) fn word(&self, address: u64) -> Option<u64> {
-        self.array(address).map(u64::from_le_bytes).filter(|&word| word < ADDRESS_LIMIT)
+        self.bits(address).filter(|&word| word < ADDRESS_LIMIT)
+    }
+
+    /// A word with any bits in it.
+    pub(crate) fn bits(&self, address: u64) -> Option<u64> {
+        self.array(address).map(u64::from_le_bytes)
     }
 
     /// A word that is not null.
-    pub(super) fn pointer(&self, address: u64) -> Option<u64> {
+    pub(crate) fn pointer(&self, address: u64) -> Option<u64> {
         self.word(address).filter(|&pointer| pointer != 0)
     }
 

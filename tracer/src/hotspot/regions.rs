@@ -48,25 +48,41 @@ impl Vm {
     }
 
     fn code_heaps(&self) -> Option<Vec<Range<u64>>> {
-        let heaps = match self.global("CodeCache::_heap") {
-            Some(only) => vec![only],
-            None => {
-                let array = self.global("CodeCache::_heaps")?;
-                let length = ["GrowableArrayBase::_len", "GenericGrowableArray::_len"];
-                let length =
-                    self.memory.count(length.iter().find_map(|it| self.place(array, it))?)?;
-                let data = self.field(array, "GrowableArray<int>::_data")?;
-                let heap = |index| self.memory.pointer(data + index * WORD);
-                (0..length.min(MOST_CODE_HEAPS)).map(heap).collect::<Option<_>>()?
-            }
+        let both = |heap| {
+            ["CodeHeap::_memory", "CodeHeap::_segmap"].map(|field| self.code_heap_space(heap, field))
         };
-        let space = |heap, field| {
-            let space = self.place(heap, field)?;
-            let bound = |field| self.field(space, field);
-            pages(bound("VirtualSpace::_low_boundary")?, bound("VirtualSpace::_high_boundary")?)
-        };
-        let both = |heap| [space(heap, "CodeHeap::_memory"), space(heap, "CodeHeap::_segmap")];
-        heaps.into_iter().flat_map(both).collect()
+        self.code_heap_objects()?.into_iter().flat_map(both).collect()
+    }
+
+    /// The address of each `CodeHeap`.
+    pub(crate) fn code_heap_objects(&self) -> Option<Vec<u64>> {
+        if let Some(only) = self.global("CodeCache::_heap") {
+            return Some(vec![only]);
+        }
+        let array = self.global("CodeCache::_heaps")?;
+        let length = ["GrowableArrayBase::_len", "GenericGrowableArray::_len"];
+        let length = self.memory.count(length.iter().find_map(|it| self.place(array, it))?)?;
+        let data = self.field(array, "GrowableArray<int>::_data")?;
+        let heap = |index| self.memory.pointer(data + index * WORD);
+        (0..length.min(MOST_CODE_HEAPS)).map(heap).collect()
+    }
+
+    /// What one of a code heap's two `VirtualSpace` fields has reserved.
+    pub(crate) fn code_heap_space(&self, heap: u64, field: &str) -> Option<Range<u64>> {
+        let space = self.place(heap, field)?;
+        let bound = |field| self.field(space, field);
+        pages(bound("VirtualSpace::_low_boundary")?, bound("VirtualSpace::_high_boundary")?)
+    }
+
+    /// The metadata in the class-data archive. In JDK 11 only the symbol table names its bounds.
+    pub(crate) fn archive_bounds(&self) -> Option<Range<u64>> {
+        let bound = |field, symbol| self.global(field).or_else(|| self.variable(symbol));
+        let base = "_ZN12MetaspaceObj22_shared_metaspace_baseE";
+        let top = "_ZN12MetaspaceObj21_shared_metaspace_topE";
+        Some(
+            bound("MetaspaceObj::_shared_metaspace_base", base)?
+                ..bound("MetaspaceObj::_shared_metaspace_top", top)?,
+        )
     }
 
     fn archive(&self, class_space: Option<&Range<u64>>) -> Option<Range<u64>> {

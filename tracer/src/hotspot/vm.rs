@@ -25,9 +25,9 @@ const COLLECTORS: [(&str, &str); 7] = [
 ];
 
 pub struct Vm {
-    pub(super) memory: Memory,
+    pub(crate) memory: Memory,
     pub(super) symbols: Symbols,
-    pub(super) structs: Structs,
+    pub(crate) structs: Structs,
     flags: HashMap<String, u64>,
     tags: Vec<String>,
 }
@@ -93,16 +93,16 @@ impl Vm {
     }
 
     /// The non-null word in a static field.
-    pub(super) fn global(&self, field: &str) -> Option<u64> {
+    pub(crate) fn global(&self, field: &str) -> Option<u64> {
         self.memory.pointer(self.structs.address(field)?)
     }
 
     /// The address of a field of an object.
-    pub(super) fn place(&self, object: u64, field: &str) -> Option<u64> {
+    pub(crate) fn place(&self, object: u64, field: &str) -> Option<u64> {
         Some(object + self.structs.offset(field)?)
     }
 
-    pub(super) fn field(&self, object: u64, field: &str) -> Option<u64> {
+    pub(crate) fn field(&self, object: u64, field: &str) -> Option<u64> {
         self.memory.word(self.place(object, field)?)
     }
 }
