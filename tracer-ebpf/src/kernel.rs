@@ -42,6 +42,14 @@ pub fn read_user(address: u64) -> Option<u64> {
     unsafe { helpers::bpf_probe_read_user(address as *const u64) }.ok()
 }
 
+/// Spares the verifier the branch of [`read_user`].
+#[inline(always)]
+pub fn read_user_or_zero(address: u64) -> u64 {
+    let mut word = 0;
+    read_user_into(&mut word, address, u64::MAX);
+    word
+}
+
 /// Fills the start of `value`, which must be plain integers, with up to `bytes` of the target's.
 #[inline(always)]
 pub fn read_user_into<T>(value: &mut T, address: u64, bytes: u64) -> bool {

@@ -11,7 +11,7 @@ use tracer_common::table::Code;
 use tracer_common::unwind::{Registers, Rule};
 
 use crate::runtime_state::python::Python;
-use crate::runtime_state::v8;
+use crate::runtime_state::{hotspot, v8};
 
 #[repr(C)]
 pub struct Thread {
@@ -31,6 +31,7 @@ pub struct Thread {
     pub frame: Frame,
     pub walk: Walk,
     pub climb: Climb,
+    pub java: hotspot::State,
     pub v8: v8::State,
     pub event: CodeEvent,
     pub stack: StackEvent,

@@ -1,5 +1,6 @@
 //! Walking the frames of interpreted and JIT-compiled code: one file a runtime.
 
+mod hotspot;
 mod python;
 mod v8;
 
@@ -45,6 +46,12 @@ pub fn visit(context: &mut Context) -> Visit {
         if visit != Visit::Native {
             return visit;
         }
+    }
+    // No file backs the code that HotSpot generates.
+    if context.thread.frame.code.0 == 0
+        && let Some(layout) = layout(context.book, FrameKind::Java)
+    {
+        return hotspot::visit(layout, context.thread);
     }
     Visit::Native
 }

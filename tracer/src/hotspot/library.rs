@@ -16,9 +16,10 @@ use crate::elf::{ElfFile, Probe};
 
 pub const SONAME: &str = "libjvm.so";
 pub(super) const NMT_CANARY: &str = "_ZNK12MallocHeader20print_block_on_error";
+pub(super) const RETURN_BARRIER: &str = "_ZN12StubRoutines19_cont_returnBarrierE";
 
 /// How the names of the variables and virtual tables that are read begin.
-const DATA: [&str; 17] = [
+const DATA: [&str; 18] = [
     "gHotSpotVM",
     "_ZN7NMTUtil",
     "_ZN10MemTracker15_tracking_levelE",
@@ -34,6 +35,7 @@ const DATA: [&str; 17] = [
     "_ZN14MetaspaceUtils11_used_wordsE",
     "_ZN18SafepointMechanism13_polling_pageE",
     "_ZN2os13_polling_pageE",
+    RETURN_BARRIER,
     "_ZTV35G1RegionsLargerThanCommitSizeMapper",
     "_ZTV36G1RegionsSmallerThanCommitSizeMapper",
 ];

@@ -4,6 +4,10 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::Mutex;
+
+use crate::process::memory::{LiveMemory, Memory as _};
+use crate::process::{Mapping, View};
 
 pub const WORD: u64 = 8;
 pub const PAGE: u64 = 4096;
@@ -11,13 +15,24 @@ pub const PAGE: u64 = 4096;
 const ADDRESS_LIMIT: u64 = 1 << 56;
 const LONGEST_STRING: usize = 256;
 
-/// A file in which offsets are addresses. It stays tied to the program that was running when it was
-/// opened: after an exec or an exit, every read fails.
-pub struct Memory(File);
+/// It stays tied to the program that was running when it was opened: after an exec or an exit,
+/// every read fails.
+pub struct Memory(Source);
+
+enum Source {
+    /// Its offsets are addresses.
+    File(File),
+    WithoutFaults(Mutex<LiveMemory>),
+}
 
 impl Memory {
     pub fn open(pid: u32) -> io::Result<Self> {
-        File::open(format!("/proc/{pid}/mem")).map(Self)
+        File::open(format!("/proc/{pid}/mem")).map(|file| Self(Source::File(file)))
+    }
+
+    /// Slower, but it brings no page into the process, which a census must not do.
+    pub(crate) fn without_faults(view: View, mappings: Vec<Mapping>) -> io::Result<Self> {
+        LiveMemory::open(view, mappings).map(|it| Self(Source::WithoutFaults(it.into())))
     }
 
     pub(crate) fn bytes(&self, address: u64, length: usize) -> Option<Vec<u8>> {
@@ -39,7 +54,7 @@ impl Memory {
     }
 
     /// An address, size or counter. Sums of a few of these, or one times `WORD`, cannot overflow.
-    pub(super) fn word(&self, address: u64) -> Option<u64> {
+    pub(crate) fn word(&self, address: u64) -> Option<u64> {
         self.bits(address).filter(|&word| word < ADDRESS_LIMIT)
     }
 
@@ -57,7 +72,7 @@ impl Memory {
     pub(super) fn string(&self, address: u64) -> Option<String> {
         let mut bytes = [0; LONGEST_STRING];
         // A string may end just short of an unmapped page, so a short read is no failure.
-        let length = self.0.read_at(&mut bytes, self.pointer(address)?).ok()?;
+        let length = self.read(self.pointer(address)?, &mut bytes)?;
         let text = std::ffi::CStr::from_bytes_until_nul(&bytes[..length]).ok()?.to_str().ok()?;
         text.bytes().all(|byte| matches!(byte, b' '..=b'~')).then(|| text.to_owned())
     }
@@ -82,7 +97,15 @@ impl Memory {
     }
 
     fn fill(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
-        (address >= PAGE).then(|| self.0.read_exact_at(bytes, address).ok())?
+        (address >= PAGE && self.read(address, bytes)? == bytes.len()).then_some(())
+    }
+
+    /// Returns how many bytes were read.
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Option<usize> {
+        match &self.0 {
+            Source::File(file) => file.read_at(bytes, address).ok(),
+            Source::WithoutFaults(memory) => Some(bytes.len() - memory.lock().ok()?.read(address, bytes)),
+        }
     }
 }
 
@@ -115,7 +138,7 @@ impl Memory {
             let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
             file.write_all_at(&bytes, *address).unwrap();
         }
-        Self(file)
+        Self(Source::File(file))
     }
 }
 

@@ -24,6 +24,7 @@ pub use books::recast;
 pub use class_name::source_name;
 pub use library::{Library, SONAME};
 pub use memory::Memory;
+pub(crate) use memory::settled;
 pub use regions::Claim;
 pub use symbols::Symbols;
 pub use vm::Vm;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tracer_common::jvm::NameLayout;
 
 use super::category::JAVA_HEAP;
-use super::library::NMT_CANARY;
+use super::library::{NMT_CANARY, RETURN_BARRIER};
 use super::memory::{Memory, WORD};
 use super::structs::Structs;
 use super::symbols::Symbols;
@@ -46,6 +46,26 @@ impl Vm {
         self.memory.string(self.structs.address("Abstract_VM_Version::_s_vm_release")?)
     }
 
+    /// The JDK's major version.
+    pub(crate) fn jdk(&self) -> Option<u64> {
+        // JDK 8 gives HotSpot's own version, 25. It is the last with a single code heap.
+        if self.structs.address("CodeCache::_heap").is_some() {
+            return Some(8);
+        }
+        self.memory.count(self.structs.address("Abstract_VM_Version::_vm_major_version")?)
+    }
+
+    /// Its interpreter and its stubs are all made before it starts a second Java thread.
+    pub(crate) fn has_started(&self) -> bool {
+        let threads = self.structs.address("Threads::_number_of_threads");
+        threads.and_then(|it| self.memory.count(it)).is_some_and(|threads| threads > 1)
+    }
+
+    /// The stub to which a virtual thread returns for the frames that it has left on the Java heap.
+    pub(crate) fn return_barrier(&self) -> Option<u64> {
+        self.variable(RETURN_BARRIER)
+    }
+
     pub fn collector(&self) -> Option<&'static str> {
         COLLECTORS.iter().find(|(flag, _)| self.is_on(flag)).map(|(_, name)| *name)
     }
@@ -73,9 +93,11 @@ impl Vm {
 
     pub fn name_layout(&self) -> Option<NameLayout> {
         let offset = |field| self.structs.offset(field);
+        // From JDK 12 to 14 the length is the high half of an `int`.
+        let shared = offset("Symbol::_length_and_refcount").map(|both| both + 2);
         NameLayout::new(
             offset("Klass::_name")?,
-            offset("Symbol::_length")?,
+            offset("Symbol::_length").or(shared)?,
             offset("Symbol::_body")?,
         )
     }

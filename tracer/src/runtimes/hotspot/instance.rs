@@ -4,15 +4,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use tracer_common::frame::RawFrame;
 use tracer_common::jvm::JvmCall;
 use tracer_common::owner::Owner;
 
 use super::figures::JvmFigures;
+use super::frames::JavaFrames;
 use super::objects::Objects;
 use crate::bpf::Scope;
 use crate::hotspot::{self, AgeWatch, Claim, Library, Memory, Symbols, Vm, category};
 use crate::model::jvm as saved;
 use crate::model::regions::Regions;
+use crate::model::site::Frame;
 use crate::runtimes::interface::{Attachment, Claims, Instance, Request, Update};
 
 /// Reading the JVM's figures unasked takes at most one part in this many of the time.
@@ -28,6 +31,8 @@ pub struct Jvm {
     vm: Option<Vm>,
     ages: AgeWatch,
     objects: Option<Objects>,
+    /// None until they are wanted and the JVM has started. An error says why there are none.
+    frames: Option<Result<JavaFrames, String>>,
     /// When the figures were read, and how long that took.
     read: Option<(Instant, Duration)>,
     figures: JvmFigures,
@@ -49,6 +54,11 @@ impl Instance for Jvm {
                 update.claims.push(claim(vm.claims(), self.attachment.owner));
             }
             self.ages.poll(vm);
+            if request.wants_frames && self.frames.is_none() && vm.has_started() {
+                let frames = self.frames.insert(JavaFrames::open(vm));
+                update.layout = frames.as_ref().ok().map(|it| it.layout.words());
+                update.notices = Some(self.notices(request));
+            }
         }
         if reads && self.vm.is_some() {
             self.read_figures(request)?;
@@ -61,6 +71,11 @@ impl Instance for Jvm {
         update.poll_again = opening || self.vm.is_some();
         Ok(update)
     }
+
+    fn name_frames(&mut self, raw: &[RawFrame]) -> Vec<Option<Vec<Arc<Frame>>>> {
+        let name = |&raw| self.frames.as_mut()?.as_mut().ok()?.name(self.vm.as_ref()?, raw);
+        raw.iter().map(name).collect()
+    }
 }
 
 impl Jvm {
@@ -72,6 +87,7 @@ impl Jvm {
             vm: None,
             ages: AgeWatch::default(),
             objects: None,
+            frames: None,
             read: None,
             figures: JvmFigures::default(),
         }
@@ -155,9 +171,12 @@ impl Jvm {
         let missing = Vec::from_iter(parts.iter().filter(|it| it.1).map(|it| it.0)).join(", ");
         let why =
             if library.is_stripped() { "its libjvm is stripped" } else { "not readable in it" };
-        Vec::from_iter(
-            (!missing.is_empty()).then(|| format!("Missing for this JVM ({why}): {missing}.")),
-        )
+        let missing =
+            (!missing.is_empty()).then(|| format!("Missing for this JVM ({why}): {missing}."));
+        let no_frames = self.frames.as_ref().and_then(|it| it.as_ref().err()).map(|why| {
+            format!("Stacks have no Java frames, as {why}. -XX:+PreserveFramePointer and a perf map give compiled ones.")
+        });
+        missing.into_iter().chain(no_frames).collect()
     }
 }
 

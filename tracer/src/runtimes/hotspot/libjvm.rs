@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use tracer_common::book::flag;
 use tracer_common::event::{Event, Kind};
+use tracer_common::frame::FrameKind;
 use tracer_common::owner::Owner;
 
 use super::instance::{Jvm, note_heap_at};
@@ -28,6 +29,10 @@ pub fn recognise(elf: &ElfFile, survey: &Survey) -> Result<Option<Arc<dyn Runtim
 impl Runtime for LibJvm {
     fn attach(&self, attachment: Attachment) -> Box<dyn Instance> {
         Box::new(Jvm::new(self.0.clone(), attachment))
+    }
+
+    fn frame_kind(&self) -> Option<FrameKind> {
+        Some(FrameKind::Java)
     }
 
     fn flags(&self) -> u64 {
