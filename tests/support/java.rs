@@ -1,4 +1,4 @@
-//! JDKs, and the Java subject in `programs/java`.
+//! JDKs, and the Java subjects in `programs/java`.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -51,9 +51,31 @@ impl Jdk {
 
     /// Runs `Subject.java` with these JVM options and steps.
     pub fn subject(&self, options: &[&str], steps: &[&str]) -> Command {
+        let mut java = self.java(options, subject_classes(), "Subject");
+        java.args(steps);
+        java
+    }
+
+    /// Runs `Buffers.java` with these JVM options.
+    pub fn buffers(&self, options: &[&str]) -> Command {
+        self.java(options, subject_classes(), "Buffers")
+    }
+
+    /// Runs a class of package `shop`, on JDK 11 or later. Its first argument is `libshop.so`.
+    pub fn shop(&self, options: &[&str], class: &str) -> Command {
+        static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
+            let headers = format!("-I{}/include", Jdk::system().home.display());
+            let program = Program::new("java/shop.c").library("libshop.so");
+            program.flags(&[&headers, &format!("{headers}/linux")]).build()
+        });
+        let mut java = self.java(options, shop_classes(), &format!("shop.{class}"));
+        java.arg(&*LIBRARY);
+        java
+    }
+
+    fn java(&self, options: &[&str], classes: &Path, class: &str) -> Command {
         let mut java = self.tool("java");
-        java.arg("-Xmx256m").args(options).arg("-cp").arg(subject_classes());
-        java.arg("Subject").args(steps);
+        java.arg("-Xmx256m").args(options).arg("-cp").arg(classes).arg(class);
         java
     }
 
@@ -68,15 +90,34 @@ impl Jdk {
 }
 
 fn subject_classes() -> &'static Path {
-    static CLASSES: LazyLock<PathBuf> = LazyLock::new(|| {
-        let source = Program::source("java/Subject.java");
-        let mut hasher = DefaultHasher::new();
-        fs::read(&source).expect("read the subject's source").hash(&mut hasher);
-        let directory = target_dir().join(format!("subjects/{:016x}", hasher.finish()));
-        fs::create_dir_all(&directory).expect("create the subject's directory");
-        let mut javac = Jdk::system().tool("javac");
-        stdout_of(javac.args(["-source", "8", "-target", "8", "-d"]).args([&directory, &source]));
-        directory
-    });
+    static CLASSES: LazyLock<PathBuf> = LazyLock::new(|| compile(&["Subject", "Buffers"], "8"));
     &CLASSES
+}
+
+fn shop_classes() -> &'static Path {
+    static CLASSES: LazyLock<PathBuf> =
+        LazyLock::new(|| compile(&["Gateway", "Loaders", "Pairs", "Stacks"], "11"));
+    &CLASSES
+}
+
+/// Compiles these classes for a version of Java, or finds the same build from before.
+fn compile(classes: &[&str], version: &str) -> PathBuf {
+    let sources = classes.iter().map(|class| Program::source(&format!("java/{class}.java")));
+    let sources = Vec::from_iter(sources);
+    let mut hasher = DefaultHasher::new();
+    for source in &sources {
+        fs::read(source).expect("read the subject's source").hash(&mut hasher);
+    }
+    let directory = target_dir().join(format!("subjects/{:016x}", hasher.finish()));
+    fs::create_dir_all(&directory).expect("create the subject's directory");
+    let lock = fs::File::open(&directory).expect("open the subject's directory");
+    lock.lock().expect("lock the subject's directory");
+    let finished = directory.join("finished");
+    if !finished.exists() {
+        let mut javac = Jdk::system().tool("javac");
+        javac.args(["-source", version, "-target", version, "-d"]).arg(&directory);
+        stdout_of(javac.args(&sources));
+        fs::write(finished, "").expect("mark the build as finished");
+    }
+    directory
 }

@@ -2,6 +2,7 @@
 
 mod against_jcmd;
 mod beyond_nmt;
+mod census;
 mod java_heap;
 mod limits;
 

@@ -104,7 +104,9 @@ impl Memory {
     fn read(&self, address: u64, bytes: &mut [u8]) -> Option<usize> {
         match &self.0 {
             Source::File(file) => file.read_at(bytes, address).ok(),
-            Source::WithoutFaults(memory) => Some(bytes.len() - memory.lock().ok()?.read(address, bytes)),
+            Source::WithoutFaults(memory) => {
+                Some(bytes.len() - memory.lock().ok()?.read(address, bytes))
+            }
         }
     }
 }

@@ -49,7 +49,8 @@ impl Vm {
 
     fn code_heaps(&self) -> Option<Vec<Range<u64>>> {
         let both = |heap| {
-            ["CodeHeap::_memory", "CodeHeap::_segmap"].map(|field| self.code_heap_space(heap, field))
+            ["CodeHeap::_memory", "CodeHeap::_segmap"]
+                .map(|field| self.code_heap_space(heap, field))
         };
         self.code_heap_objects()?.into_iter().flat_map(both).collect()
     }
@@ -76,18 +77,21 @@ impl Vm {
 
     /// The metadata in the class-data archive. In JDK 11 only the symbol table names its bounds.
     pub(crate) fn archive_bounds(&self) -> Option<Range<u64>> {
-        let bound = |field, symbol| self.global(field).or_else(|| self.variable(symbol));
         let base = "_ZN12MetaspaceObj22_shared_metaspace_baseE";
         let top = "_ZN12MetaspaceObj21_shared_metaspace_topE";
-        Some(
-            bound("MetaspaceObj::_shared_metaspace_base", base)?
-                ..bound("MetaspaceObj::_shared_metaspace_top", top)?,
-        )
+        self.described_archive().or_else(|| Some(self.variable(base)?..self.variable(top)?))
+    }
+
+    /// JDK 26 has the second name.
+    fn described_archive(&self) -> Option<Range<u64>> {
+        ["shared", "aot"].into_iter().find_map(|name| {
+            let bound = |end| self.global(&format!("MetaspaceObj::_{name}_metaspace_{end}"));
+            Some(bound("base")?..bound("top")?)
+        })
     }
 
     fn archive(&self, class_space: Option<&Range<u64>>) -> Option<Range<u64>> {
-        let base = self.global("MetaspaceObj::_shared_metaspace_base")?;
-        let top = self.global("MetaspaceObj::_shared_metaspace_top")?;
+        let Range { start: base, end: top } = self.described_archive()?;
         let next = class_space.map(|space| space.start);
         pages(
             base,

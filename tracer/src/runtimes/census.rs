@@ -1,6 +1,6 @@
 //! The runtimes whose heaps a census reads.
 
-use super::{go, v8};
+use super::{go, hotspot, v8};
 use crate::process::memory::{Inspection, Part};
 
 /// Reads one runtime's heaps. None, and quickly, if the process does not have that runtime.
@@ -10,6 +10,7 @@ type Walker = for<'a> fn(Inspection<'a>) -> Option<Part<'a>>;
 const WALKERS: &[Walker] = &[
     // One line a runtime.
     go::census,
+    hotspot::census,
     v8::census,
 ];
 

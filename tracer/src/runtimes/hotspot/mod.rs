@@ -1,6 +1,6 @@
 //! HotSpot as a runtime. `crate::hotspot` reads its structures.
 
-pub mod census;
+mod census;
 mod figures;
 mod frames;
 mod instance;
@@ -8,4 +8,5 @@ mod libjvm;
 mod objects;
 mod stream;
 
+pub use census::take as census;
 pub use libjvm::recognise;

@@ -45,7 +45,8 @@ impl Methods<'_> {
         let (flags, is_hidden) = self.flags(address, &method)?;
         let line = bytecode_index.filter(|_| flags & HAS_LINE_TABLE != 0).and_then(|index| {
             let length = method.tables.length.min(LONGEST_LINE_TABLE) as usize;
-            Stream::new(&self.vm.memory.bytes(method.tables.start, length)?, self.jdk).line_at(index)
+            Stream::new(&self.vm.memory.bytes(method.tables.start, length)?, self.jdk)
+                .line_at(index)
         });
         Some((!is_hidden).then(|| Frame {
             function: Some(printable(&function)),

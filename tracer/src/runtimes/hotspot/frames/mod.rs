@@ -31,7 +31,11 @@ impl JavaFrames {
     /// For a JVM that has started. The error says why it has no Java frames.
     pub fn open(vm: &Vm) -> Result<Self, String> {
         let Some(jdk) = vm.jdk().filter(|jdk| KNOWN_JDKS.contains(jdk)) else {
-            return Err(format!("only JDK {} to {} are read", KNOWN_JDKS.start(), KNOWN_JDKS.end()));
+            return Err(format!(
+                "only JDK {} to {} are read",
+                KNOWN_JDKS.start(),
+                KNOWN_JDKS.end()
+            ));
         };
         let layout = layout::read(vm).ok_or("this JVM's tables are not as expected")?;
         Ok(Self { layout, jdk, named: HashMap::new() })

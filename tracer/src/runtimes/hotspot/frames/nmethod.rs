@@ -45,13 +45,16 @@ impl Nmethod<'_> {
         let header = self.short("CodeBlob::_header_size")?;
         let id = self.int("nmethod::_compile_id")? & ((1 << COMPILE_ID_BITS) - 1);
         let method = self.word("nmethod::_method").or_else(|| self.word("CompiledMethod::_method"));
-        method.filter(|&it| it != 0 && is_used && header == offsets.nmethod_header && id == compile_id)
+        method.filter(|&it| {
+            it != 0 && is_used && header == offsets.nmethod_header && id == compile_id
+        })
     }
 
     /// Innermost first, for the return address `offset` bytes into the nmethod of `method`.
     pub fn scopes(&self, method: u64, offset: u64) -> Option<Vec<Scope>> {
         let parts = self.parts()?;
-        let mut next = self.first_scope(&parts, (self.address + offset).checked_sub(parts.code)?)?;
+        let mut next =
+            self.first_scope(&parts, (self.address + offset).checked_sub(parts.code)?)?;
         if next == 0 {
             // A native method, or a call that cannot stop for the collector.
             return Some(vec![Scope { method, bytecode_index: None }]);
@@ -73,7 +76,8 @@ impl Nmethod<'_> {
     /// The offset of the innermost scope at this offset in the code; 0 if it has none.
     fn first_scope(&self, parts: &Parts, code_offset: u64) -> Option<u64> {
         let (vm, size) = (self.vm, self.vm.structs.size("PcDesc")?);
-        let (mut low, mut high) = (0, parts.places_end.checked_sub(parts.places)?.checked_div(size)?);
+        let (mut low, mut high) =
+            (0, parts.places_end.checked_sub(parts.places)?.checked_div(size)?);
         while low < high {
             let middle = low.midpoint(high);
             let field = |name| vm.memory.int(vm.place(parts.places + middle * size, name)?);

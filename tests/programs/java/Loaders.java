@@ -1,0 +1,54 @@
+package shop;
+
+import java.io.InputStream;
+import java.nio.charset.StandardCharsets;
+
+/**
+ * Loads, runs and unloads classes of one shape and many names, so that their methods and compiled
+ * code take each other's addresses. Class Plugin0NN takes blocks of 1000 + NN bytes.
+ *
+ * The arguments are the JNI library and the seconds of one step. After each step it prints how many
+ * classes it has loaded and how many were unloaded, and waits for a newline.
+ */
+public class Loaders {
+    static final int NAMES = 37;
+    static final int CALLS = 30;
+
+    /** Takes a block and frees it. */
+    public static native void borrow(int bytes);
+
+    public static class Plugin999 implements java.util.function.IntConsumer {
+        @Override public void accept(int bytes) { work(bytes); }
+
+        static void work(int bytes) { borrow(bytes); }
+    }
+
+    static class Loader extends ClassLoader {
+        Class<?> define(byte[] code) { return defineClass(null, code, 0, code.length); }
+    }
+
+    public static void main(String[] arguments) throws Exception {
+        System.load(arguments[0]);
+        String template;
+        try (InputStream in = Loaders.class.getResourceAsStream("Loaders$Plugin999.class")) {
+            template = new String(in.readAllBytes(), StandardCharsets.ISO_8859_1);
+        }
+        var classes = java.lang.management.ManagementFactory.getClassLoadingMXBean();
+        for (int loaded = 0; ; ) {
+            System.out.println(loaded + " " + classes.getUnloadedClassCount());
+            if (System.in.read() < 0) Runtime.getRuntime().halt(0);
+            long end = System.nanoTime() + Long.parseLong(arguments[1]) * 1_000_000_000L;
+            for (int least = loaded + 2 * NAMES; System.nanoTime() < end || loaded < least; ) {
+                run(template, loaded++ % NAMES);
+                if (loaded % 10 == 0) System.gc();
+            }
+        }
+    }
+
+    static void run(String template, int number) throws Exception {
+        String renamed = template.replace("Plugin999", "Plugin" + Integer.toString(1000 + number).substring(1));
+        Class<?> plugin = new Loader().define(renamed.getBytes(StandardCharsets.ISO_8859_1));
+        var instance = (java.util.function.IntConsumer) plugin.getConstructor().newInstance();
+        for (int call = 0; call < CALLS; call++) instance.accept(1000 + number);
+    }
+}
