@@ -25,7 +25,7 @@ int main(int argc, char **argv) {
     unsigned state = 1;
     for (long i = 0, count = atol(argv[1]); i < count; i++) {
         state = state * 1664525 + 1013904223;
-        void **block = keep(malloc(24 + (state >> 16) % 9 * 16));
+        void **block = keep(malloc(24 + (state >> 16) % 10 * 16));
         void ***list = &lists[(state >> 8) % LISTS];
         *block = *list;
         if (i % 1000) *list = block;

@@ -78,3 +78,18 @@ pub fn megabytes(bytes: u64) -> String {
 pub fn table(columns: &[&str]) {
     println!("\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
 }
+
+/// Waits for a child to exit, leaves it unreaped, and returns the highest RSS of its life.
+pub fn peak_resident_at_exit(pid: u32) -> Result<u64> {
+    // SAFETY: both are plain C structs, for which zeroes are valid, and the call writes only to them.
+    let (outcome, usage) = unsafe {
+        let (mut info, mut usage): (libc::siginfo_t, libc::rusage) = std::mem::zeroed();
+        let flags = libc::WEXITED | libc::WNOWAIT;
+        (
+            libc::syscall(libc::SYS_waitid, libc::P_PID, pid, &raw mut info, flags, &raw mut usage),
+            usage,
+        )
+    };
+    anyhow::ensure!(outcome == 0, std::io::Error::last_os_error());
+    Ok(usage.ru_maxrss as u64 * 1024)
+}

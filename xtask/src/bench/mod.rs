@@ -1,5 +1,6 @@
 //! `cargo xtask bench`. Each benchmark runs as root with the release build, and prints Markdown.
 
+mod census;
 mod contender;
 mod daemon_host;
 mod daemon_redis;
@@ -35,6 +36,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("jvm-storm", jvm::storm),
     ("stress", stress::run),
     ("page", page::run),
+    ("census", census::one_gigabyte),
+    ("census-10gb", census::ten_gigabytes),
     ("daemon-redis", daemon_redis::run),
     ("daemon-host", daemon_host::thousand),
     ("daemon-churn", daemon_host::churn),

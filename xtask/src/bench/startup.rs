@@ -10,7 +10,7 @@ use nmt_trace_tests::{Program, Spawned, Trace, eventually, proc_bytes, stdout_of
 
 use super::contender::Contender::Bpftrace;
 use super::contender::{DETAIL, MAPS, SUMMARY};
-use super::measure::{kernel_bytes, median, megabytes, table};
+use super::measure::{kernel_bytes, median, megabytes, peak_resident_at_exit, table};
 
 const ROUNDS: usize = 3;
 
@@ -70,19 +70,4 @@ fn row(label: &str, mut attach: impl FnMut() -> Result<Trace>) -> Result<()> {
     let times = times.map(|seconds| format!("{seconds:.2} s")).join(" | ");
     println!("| {label} | {times} | {} | {} |", megabytes(resident), megabytes(kernel));
     Ok(())
-}
-
-/// Waits for a child to exit, leaves it unreaped, and returns the highest RSS of its life.
-fn peak_resident_at_exit(pid: u32) -> Result<u64> {
-    // SAFETY: both are plain C structs, for which zeroes are valid, and the call writes only to them.
-    let (outcome, usage) = unsafe {
-        let (mut info, mut usage): (libc::siginfo_t, libc::rusage) = std::mem::zeroed();
-        let flags = libc::WEXITED | libc::WNOWAIT;
-        (
-            libc::syscall(libc::SYS_waitid, libc::P_PID, pid, &raw mut info, flags, &raw mut usage),
-            usage,
-        )
-    };
-    anyhow::ensure!(outcome == 0, std::io::Error::last_os_error());
-    Ok(usage.ru_maxrss as u64 * 1024)
 }
