@@ -102,30 +102,45 @@ static void lost(void) {
     keep(on_stack);
 }
 
-/* Takes a list out of a slot, replaces its first node, and puts it into another slot. */
-static void *churn(void *seed) {
-    uint32_t state = (uintptr_t)seed;
-    for (void **list = chain(2, 100);;) {
-        void **node = filled(16 + next_random(&state) % 900);
-        *node = *list;
-        free(list);
-        list = __atomic_exchange_n(&kept[0][next_random(&state) % SLOTS], node, __ATOMIC_ACQ_REL);
+#define BUSY_SLOTS 500
+
+/* A block that is the only way to another. Its slot decides its size, so the total never changes. */
+static void **pair_for(int slot) {
+    void **block = filled(16 + slot * 37 % 600);
+    *block = chain(1, 100);
+    return block;
+}
+
+/* Replaces blocks in slots of its own, and swaps others with the second thread. */
+static void *churn(void *slots) {
+    void ***own = slots, **carried = pair_for(7);
+    for (int i = 0; i < BUSY_SLOTS; i++) own[i] = pair_for(i);
+    pthread_barrier_wait(&barrier);
+    pthread_barrier_wait(&barrier);
+    for (uint32_t state = (uintptr_t)slots;;) {
+        int slot = next_random(&state) % BUSY_SLOTS;
+        void **old = own[slot];
+        own[slot] = pair_for(slot);
+        free(*old), free(old);
+        void **copy = memcpy(filled(16 + 7 * 37), carried, sizeof *carried);
+        free(carried);
+        carried = __atomic_exchange_n(&kept[0][slot % 8], copy, __ATOMIC_ACQ_REL);
     }
     return NULL;
 }
 
-/* Nothing is lost but 20 blocks of 5,000 bytes. */
+/* Nothing is lost but 20 blocks of 1,000 bytes. It prints the bytes in use before the churn begins. */
 static void busy(void) {
-    uint32_t state = 9;
     pthread_t thread;
-    keep(chain(20, 5000));
-    for (int i = 0; i < SLOTS; i++) {
-        kept[0][i] = filled(16 + next_random(&state) % 900);
-        *(void **)kept[0][i] = chain(1, 100);
-    }
+    keep(chain(20, 1000));
+    for (int i = 0; i < 8; i++) kept[0][i] = pair_for(7);
     wipe_stack();
-    for (uintptr_t i = 1; i <= 2; i++) CHECK(!pthread_create(&thread, NULL, churn, (void *)i));
+    pthread_barrier_init(&barrier, NULL, 3);
+    for (int i = 1; i <= 2; i++) CHECK(!pthread_create(&thread, NULL, churn, kept[i]));
+    pthread_barrier_wait(&barrier);
     report_malloc();
+    pthread_barrier_wait(&barrier);
+    checkpoint("busy");
 }
 
 /* The child shares its parent's pages, and has others that nobody has touched. */
@@ -164,7 +179,7 @@ static void retained(void) {
 static void **orders;
 
 __attribute__((noinline)) static void remember_order(void) {
-    void **order = filled(4000);
+    void **order = memset(keep(malloc(4000)), 1, 4000);
     *order = orders;
     orders = order;
 }

@@ -38,8 +38,9 @@ fn they_are_what_valgrind_calls_definitely_and_indirectly_lost() {
 
 #[test]
 fn in_100_censuses_of_a_busy_heap_no_reachable_block_is_called_lost() {
-    let subject = Subject::start(&mut heaps("busy"));
+    let mut subject = Subject::start(&mut heaps("busy"));
     let (used, _) = mallinfo(&subject);
+    subject.step();
     let options = ["--census", "--level", "maps", "--interval", "1ms"];
     let mut trace = Trace::attach(subject.pid(), &options);
     let (mut found, mut furthest) = (0, 0);
@@ -50,9 +51,9 @@ fn in_100_censuses_of_a_busy_heap_no_reachable_block_is_called_lost() {
         assert_near("used", counted, used, 0.05);
         furthest = counted.abs_diff(used).max(furthest);
         let truly_lost =
-            class(census, "5000-byte blocks")["unreachable_bytes"].as_u64().unwrap_or(0);
+            class(census, "1000-byte blocks")["unreachable_bytes"].as_u64().unwrap_or(0);
         assert_eq!(unreachable_bytes(census), truly_lost, "{census}");
-        found += u32::from(truly_lost == 20 * 5000);
+        found += u32::from(truly_lost == 20 * 1000);
     }
     println!("the lost blocks were found {found} times; totals were within {furthest} of {used}");
     // On a starved machine a search may run out of time, and then claims nothing.

@@ -1,6 +1,7 @@
 //! The census of glibc's heap: one walk for its classes, and then the search for unreachable blocks.
 
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use super::classes::Classes;
 use super::glibc::{self, Cached, Chunk, HEADER, Layout};
@@ -13,6 +14,7 @@ use crate::process::memory::{Block, Budget, Memory, PAGE, PageCache, Part};
 const MOST_THREAD_CACHES: usize = 1 << 16;
 /// A block of this size may be largely untouched.
 const LARGE: u64 = 16 * PAGE;
+const QUICK_WALK: Duration = Duration::from_millis(250);
 const RESERVED_AT_ONCE: u64 = 1 << 20;
 
 /// The heap's part of the census, and the resident bytes of its blocks that have only a size.
@@ -29,8 +31,11 @@ pub fn take(
     let mut count = Count { memory, budget, classes, totals, thread_caches, table, reserved };
     let resident = layout.extents().map(|range| window::resident(memory, range, budget)).sum();
     let (walking, step) = (budget.share(0.9), "reading glibc's heap");
+    let began = Instant::now();
     let coverage = glibc::walk(memory, &layout.segments, &walking, step, &mut |it| count.add(&it));
+    let (first_count, walk_time) = (count.totals.used, began.elapsed());
     let are_caches_read = count.free_cached(layout);
+    let drift = drift(memory, layout, (first_count, walk_time), budget);
     count.adopt_buffers(&coverage.walked);
 
     let Count { mut classes, totals, thread_caches, table, .. } = count;
@@ -49,6 +54,12 @@ pub fn take(
         notes.push(
             "glibc's heap was sampled for lack of time, so its figures are estimates.".into(),
         );
+    }
+    if let Some(drift) = drift {
+        notes.push(format!(
+            "glibc's heap changed by {} while it was read, so its figures are estimates.",
+            human(drift)
+        ));
     }
     if missed > 0 {
         notes.push(format!(
@@ -76,12 +87,32 @@ pub fn take(
         free_resident: Some(totals.free_resident.min(resident)),
         releasable: Some(totals.releasable.min(resident)),
         missed: (missed > 0).then_some(missed),
-        estimated: coverage.is_sampled,
+        estimated: coverage.is_sampled || drift.is_some(),
         ..Heap::default()
     };
     let unnamed = resident.saturating_sub(totals.free_resident + totals.named_resident);
     let (classes, ranges) = (classes.finish(verdict.ok()), layout.extents().collect());
     (Part { heaps: vec![heap], classes, notes, is_partial, ranges, ..Part::default() }, unnamed)
+}
+
+/// The most by which further walks differ from the first one's bytes in use, if that matters. Blocks
+/// that move between arenas during a walk are counted twice or not at all. Only a small heap can
+/// change by much of its size in that time, and only there are the walks cheap.
+fn drift(
+    memory: &dyn Memory,
+    layout: &Layout,
+    (first, time): (u64, Duration),
+    budget: &Budget,
+) -> Option<u64> {
+    let is_cheap = time < QUICK_WALK && time * 50 < budget.time_left();
+    let recount = |_| {
+        let mut used = 0;
+        let coverage = glibc::walk(memory, &layout.segments, budget, "counting again", &mut |it| {
+            used += if it.is_used { it.size } else { 0 };
+        });
+        (!coverage.is_sampled && !budget.is_spent()).then_some(used.abs_diff(first))
+    };
+    (0..if is_cheap { 2 } else { 0 }).filter_map(recount).max().filter(|&drift| drift > first / 20)
 }
 
 #[derive(Default)]

@@ -46,6 +46,11 @@ impl Series {
         self.first.extend(processes.iter().filter_map(|it| Some((it.pid, it.census.clone()?))));
     }
 
+    /// For when they were cut short, and so are nothing to count growth from.
+    pub fn forget_first(&mut self) {
+        self.first.clear();
+    }
+
     /// Adds a census to each process, with the findings that follow from it.
     pub fn add_to(&mut self, processes: &mut [Process], watcher: &Watcher) {
         take_all(processes, self.limits, watcher);
@@ -73,11 +78,10 @@ const ONLY_FIRST: &str = "The census is from the start of the trace: no later on
 
 /// The smallest go first, so that the time that they leave goes to the largest.
 fn take_all(processes: &mut [Process], limits: Limits, watcher: &Watcher) {
-    let weight = |process: &Process| match process.exited {
-        true => 1,
-        false => process.total.resident.unwrap_or(0).max(LEAST_WEIGHT),
-    };
-    let mut queue = Vec::from_iter(processes.iter_mut());
+    let weight = |process: &Process| process.total.resident.unwrap_or(0).max(LEAST_WEIGHT);
+    // Children that came and went need no word about it.
+    let has_survivors = processes.iter().any(|process| !process.exited);
+    let mut queue = Vec::from_iter(processes.iter_mut().filter(|it| !(has_survivors && it.exited)));
     queue.sort_by_key(|process| weight(process));
     let (began, mut weight_left) = (Instant::now(), queue.iter().map(|it| weight(it)).sum::<u64>());
     for process in queue {

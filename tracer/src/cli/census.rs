@@ -3,11 +3,13 @@
 use std::cell::Cell;
 use std::io::IsTerminal;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::console;
+use super::interrupt::{Interrupt, LongStep};
 use crate::census::{Limits, Series, Watcher};
 use crate::model::snapshot::{Level, Snapshot};
 use crate::process::memory::Progress;
@@ -27,11 +29,15 @@ pub struct CensusArgs {
 }
 
 /// It does nothing without `--census`.
-pub struct Censuses(Option<Series>);
+pub struct Censuses {
+    series: Option<Series>,
+    interrupt: Arc<Interrupt>,
+}
 
 impl Censuses {
-    pub fn new(args: &CensusArgs) -> Self {
-        Self(args.census.then(|| Series::new(Limits { time: args.time, ..Limits::default() })))
+    pub fn new(args: &CensusArgs, interrupt: Arc<Interrupt>) -> Self {
+        let limits = Limits { time: args.time, ..Limits::default() };
+        Self { series: args.census.then(|| Series::new(limits)), interrupt }
     }
 
     /// Takes the first ones, at the start of a trace of this length. A diff's baseline gets them.
@@ -41,25 +47,29 @@ impl Censuses {
         baseline: Option<&mut Snapshot>,
         length: Duration,
     ) -> Result<()> {
-        let Some(series) = &mut self.0 else { return Ok(()) };
+        let Some(series) = &mut self.series else { return Ok(()) };
+        let watcher = progress_line(&self.interrupt);
         let glance = Depth { sites: false, history: false, ..Depth::FULL };
         match baseline {
-            Some(baseline) => series.begin(&mut baseline.processes, &progress_line()),
+            Some(baseline) => series.begin(&mut baseline.processes, &watcher),
             None if length < SHORTEST_FOR_TWO => {}
-            None => series.begin(&mut tracer.snapshot(None, glance)?.processes, &progress_line()),
+            None => series.begin(&mut tracer.snapshot(None, glance)?.processes, &watcher),
+        }
+        if self.interrupt.happened() {
+            series.forget_first();
         }
         Ok(())
     }
 
     pub fn add_to(&mut self, snapshot: &mut Snapshot) {
-        if let Some(series) = &mut self.0 {
-            series.add_to(&mut snapshot.processes, &progress_line());
+        if let Some(series) = &mut self.series {
+            series.add_to(&mut snapshot.processes, &progress_line(&self.interrupt));
         }
     }
 
     /// The trace is over, so its processes need not bear the probes while their heaps are read.
     pub fn finish(&mut self, tracer: &Tracer, snapshot: &mut Snapshot) {
-        for pid in snapshot.processes.iter().filter(|_| self.0.is_some()).map(|it| it.pid) {
+        for pid in snapshot.processes.iter().filter(|_| self.series.is_some()).map(|it| it.pid) {
             let lower = |plan| {
                 tracer.set_plan(pid, Plan { level: Level::Maps, sample_bytes: None, ..plan })
             };
@@ -72,7 +82,9 @@ impl Censuses {
 }
 
 /// On a terminal it is the status line. Elsewhere, a census that takes long logs a line now and then.
-pub fn progress_line() -> Watcher {
+/// Ctrl-C cuts the census short, and the report says so.
+pub fn progress_line(interrupt: &Arc<Interrupt>) -> Watcher {
+    let long_step = LongStep::begin(interrupt);
     let is_terminal = std::io::stderr().is_terminal();
     let period = Duration::from_millis(if is_terminal { 200 } else { 10_000 });
     let shown_at = Cell::new(Instant::now());
@@ -84,6 +96,6 @@ pub fn progress_line() -> Watcher {
             let line = format!("census of {pid}: {step}{}", share.unwrap_or_default());
             if is_terminal { console::show_status(&line) } else { log::info!("{line}") }
         }
-        true
+        long_step.may_go_on()
     })
 }

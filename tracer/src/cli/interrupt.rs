@@ -22,6 +22,28 @@ pub struct Interrupt {
     asked: AtomicBool,
     /// The terminal's Ctrl-C has gone to the launched command.
     ctrl_c: AtomicBool,
+    /// A [`LongStep`] is under way, and no signal has cut it short.
+    in_long_step: AtomicBool,
+}
+
+/// Work before the report that one more signal cuts short, where it would else end the program.
+pub struct LongStep(Arc<Interrupt>);
+
+impl LongStep {
+    pub fn begin(interrupt: &Arc<Interrupt>) -> Self {
+        interrupt.in_long_step.store(true, Ordering::Relaxed);
+        Self(interrupt.clone())
+    }
+
+    pub fn may_go_on(&self) -> bool {
+        self.0.in_long_step.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for LongStep {
+    fn drop(&mut self) {
+        self.0.in_long_step.store(false, Ordering::Relaxed);
+    }
 }
 
 impl Interrupt {
@@ -35,7 +57,7 @@ impl Interrupt {
         let interrupt = Arc::new(Self { command, ..Self::default() });
         let shared = Arc::clone(&interrupt);
         std::thread::spawn(move || {
-            let mut first = None;
+            let mut first: Option<Instant> = None;
             for info in &mut signals {
                 let signal = info.si_signo;
                 let is_a_key = signal != SIGHUP && info.si_code == libc::SI_KERNEL;
@@ -47,6 +69,10 @@ impl Interrupt {
                     let _ = emulate_default_handler(signal);
                 }
                 shared.asked.store(true, Ordering::Relaxed);
+                let is_new = first.is_none_or(|at| at.elapsed() > ECHO);
+                if is_new && shared.in_long_step.swap(false, Ordering::Relaxed) {
+                    first = None;
+                }
                 if first.get_or_insert_with(Instant::now).elapsed() > ECHO {
                     exit(128 + signal);
                 }

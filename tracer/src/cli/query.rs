@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::census::progress_line;
+use super::interrupt::Interrupt;
 use super::output::{self, Output, OutputArgs, Purpose};
 use super::question::{Question, Verb};
 use super::values::misuse;
@@ -58,7 +59,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
             let mut output = args.output.open()?;
             let mut now = client.snapshot(Some(pid), true)?;
             // It is taken here, where it costs the daemon no memory and can show its progress.
-            Series::new(Limits::default()).add_to(&mut now.processes, &progress_line());
+            let interrupt = Interrupt::listen(None)?;
+            Series::new(Limits::default()).add_to(&mut now.processes, &progress_line(&interrupt));
             output.snapshot(&now)?;
         }
         Verb::Diff { detail } => {

@@ -122,7 +122,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let baseline = args.diff.then(|| tracer.snapshot(None, Depth::FULL)).transpose()?;
     announce(&args, plan, command.as_ref());
 
-    let censuses = Censuses::new(&args.census);
+    let censuses = Censuses::new(&args.census, interrupt.clone());
     let mut session = Session { tracer, output, baseline, censuses, reader_left: false };
     let ended =
         session.wait(&args, &interrupt)? || launching && session.tracer.wait_for_exit(GRACE);

@@ -8,7 +8,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Options;
+use super::{Options, census};
 use crate::model::diff::{Pair, ProcessDiff, SiteDiff, compare};
 use crate::model::jvm::{Jvm, MetaspaceUsage};
 use crate::model::site::{Frame, SiteKind, Verdict};
@@ -103,6 +103,8 @@ struct Process<'a> {
     categories: Vec<Category<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     sites: Option<Vec<Site<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    census: Option<serde_json::Value>,
 }
 
 #[derive(Serialize)]
@@ -187,6 +189,7 @@ fn process<'a>(diff: &'a ProcessDiff) -> Process<'a> {
             .map(|category| Category { name: category.name, usage: change(&category.usage) })
             .collect(),
         sites: diff.sites.as_ref().map(|sites| sites.iter().map(site).collect()),
+        census: census::json::diff(diff),
     }
 }
 

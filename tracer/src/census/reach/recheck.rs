@@ -7,7 +7,7 @@ use super::graph::{ADDRESS_BITS, BATCH, Roots, read_blocks};
 use super::table::Table;
 use crate::census::glibc::{self, Cached, Chunk, Layout};
 use crate::census::window::Window;
-use crate::process::memory::{Budget, Memory, words};
+use crate::process::memory::{Budget, Memory, PAGE, words};
 
 /// Set in a chunk's flags once this pass has found it as it was.
 const UNCHANGED: u8 = 0x40;
@@ -29,7 +29,8 @@ impl Recheck<'_> {
         budget: &Budget,
     ) -> bool {
         let cached = Cached::collect(memory, &self.layout.arenas, self.thread_caches, budget);
-        let mut pass = Pass { bounds: self.table.bounds(), table: self.table, reached: Vec::new() };
+        let (bounds, pages) = (self.table.bounds(), PageFilter::of_unreached(self.table));
+        let mut pass = Pass { bounds, pages, table: self.table, reached: Vec::new() };
         let (mut window, step) = (Window::new(memory), "checking unreachable blocks");
         let coverage = glibc::walk(memory, &self.layout.segments, budget, step, &mut |chunk| {
             if chunk.is_used && !cached.contains(chunk.address) {
@@ -49,9 +50,33 @@ impl Recheck<'_> {
     }
 }
 
+/// A bit for each page that holds an unreached block; distant pages share one. It fits the
+/// processor's cache, which the table does not, and most pointers fail it.
+struct PageFilter(Vec<u64>);
+
+impl PageFilter {
+    const BITS: u64 = 1 << 22;
+
+    fn of_unreached(table: &Table) -> Self {
+        let mut bits = vec![0; Self::BITS as usize / 64];
+        for block in table.unreached().map(|chunk| table.block(chunk)) {
+            for page in (block.start / PAGE..=(block.end + 8) / PAGE).take(Self::BITS as usize) {
+                bits[(page % Self::BITS / 64) as usize] |= 1 << (page % 64);
+            }
+        }
+        Self(bits)
+    }
+
+    fn may_hold(&self, address: u64) -> bool {
+        let page = address / PAGE;
+        self.0[(page % Self::BITS / 64) as usize] >> (page % 64) & 1 != 0
+    }
+}
+
 struct Pass<'a> {
     table: &'a mut Table,
     bounds: Range<u64>,
+    pages: PageFilter,
     /// Blocks that this pass has reached, whose own pointers are still to be followed.
     reached: Vec<u32>,
 }
@@ -70,7 +95,13 @@ impl Pass<'_> {
             self.table.is_unreached(number)
                 && block() == (chunk.address..chunk.address + chunk.span() - 8)
         };
-        if let Some(number) = self.table.find(chunk.address).filter(is_same) {
+        if let Some(number) = self
+            .pages
+            .may_hold(chunk.address)
+            .then(|| self.table.find(chunk.address))
+            .flatten()
+            .filter(is_same)
+        {
             let mut state = 0;
             each_piece(&mut |bytes| state = words(bytes).fold(state, mix));
             let digest = (state >> 32) as u32 | 1;
@@ -94,7 +125,8 @@ impl Pass<'_> {
     }
 
     fn follow(&mut self, address: u64) {
-        if self.bounds.start <= address && address < self.bounds.end {
+        if self.bounds.start <= address && address < self.bounds.end && self.pages.may_hold(address)
+        {
             self.reached.extend(self.table.find(address).filter(|&it| self.table.reach(it)));
         }
     }

@@ -1,5 +1,7 @@
 //! A census as tables, which the text report, the page and `top` each lay out in their own way.
 
+pub(super) mod json;
+
 use crate::model::census::{Class, Heap};
 use crate::model::code;
 use crate::model::diff::census::{CensusDiff, Change};
