@@ -82,6 +82,13 @@ impl ElfFile {
         Ok(symbols)
     }
 
+    /// Whether `.dynsym` defines this name. It is far quicker to read than `.symtab`.
+    pub(crate) fn exports(&self, name: &str) -> bool {
+        let mut found = false;
+        let mut visit = |it: Definition| found |= it.name == name;
+        self.table(elf::SHT_DYNSYM).is_some_and(|it| self.each_in(it, &mut visit).is_ok()) && found
+    }
+
     /// A symbol that is in both tables is visited twice.
     pub(super) fn each_definition(&self, mut visit: impl FnMut(Definition)) -> Result<()> {
         for table in [elf::SHT_DYNSYM, elf::SHT_SYMTAB].into_iter().flat_map(|it| self.table(it)) {

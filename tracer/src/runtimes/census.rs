@@ -1,6 +1,6 @@
 //! The runtimes whose heaps a census reads.
 
-use super::{go, hotspot, v8};
+use super::{go, hotspot, python, v8};
 use crate::process::memory::{Inspection, Part};
 
 /// Reads one runtime's heaps. None, and quickly, if the process does not have that runtime.
@@ -11,6 +11,7 @@ const WALKERS: &[Walker] = &[
     // One line a runtime.
     go::census,
     hotspot::census,
+    python::census,
     v8::census,
 ];
 

@@ -1,5 +1,6 @@
 //! Follows a function through its cold parts and tail calls.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::ops::Range;
@@ -8,7 +9,9 @@ use gimli::UnwindContext;
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 use tracer_common::unwind::Kind;
 
-use super::code::{Code, Target, falls_through, is_call, is_jump};
+use super::code::{Code, Target, direct_target, falls_through, is_call, is_jump};
+use crate::elf::file::ElfFile;
+use crate::elf::symbols::Symbol;
 
 const MAX_INSTRUCTIONS: usize = 50_000;
 const MAX_WRAPPER_INSTRUCTIONS: usize = 64;
@@ -128,6 +131,23 @@ impl Sweep {
 
     pub fn addresses(&self) -> impl Iterator<Item = Range<u64>> {
         self.instructions.values().map(|it| it.ip()..it.next_ip())
+    }
+}
+
+impl ElfFile {
+    /// A function's own code, and then the cold parts that the compiler split off, largest first.
+    pub(crate) fn function_parts(&self, function: &Symbol) -> Vec<Range<u64>> {
+        let (code, own) = (Code::new(self), function.addresses());
+        let targets = code.within(own.clone()).filter(is_jump).filter_map(|it| direct_target(&it));
+        let mut parts = BTreeMap::new();
+        for target in targets.filter(|it| !own.contains(it)) {
+            if let Some(part) = code.cfi().function_at(target).map(|it| it.addresses.clone()) {
+                parts.entry(part.start).or_insert_with(|| has_frame(&code, target).then_some(part));
+            }
+        }
+        let mut parts = Vec::from_iter(parts.into_values().flatten());
+        parts.sort_by_key(|it| Reverse(it.end - it.start));
+        [own].into_iter().chain(parts).collect()
     }
 }
 

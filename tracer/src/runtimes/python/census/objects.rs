@@ -1,0 +1,127 @@
+//! Reads Python's objects, and remembers their types.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::types::{Kind, Type};
+use crate::process::memory::{Memory, PageCache};
+use crate::runtimes::python::text::{is_identifier, read_string};
+use crate::runtimes::python::versions::Version;
+
+pub const TYPE: u64 = 8;
+/// `ob_size`, and the length of a `str` or a `dict`.
+pub const SIZE: u64 = 16;
+/// Types, and addresses that turned out to be none.
+const MOST_REMEMBERED: usize = 1 << 17;
+const LONGEST_ATTRIBUTE: usize = 80;
+
+pub struct Objects<'a> {
+    pub memory: PageCache<'a>,
+    pub version: Version,
+    /// The main interpreter, the newest one, and the main one's `sys.modules`.
+    pub interpreter: u64,
+    newest_interpreter: u64,
+    pub modules: u64,
+    /// The address of `type` itself.
+    root_type: u64,
+    types: RefCell<HashMap<u64, Option<Rc<Type>>>>,
+}
+
+/// An object that was alive when it was looked at.
+#[derive(Clone)]
+pub struct Object {
+    pub address: u64,
+    pub references: u32,
+    pub of: Rc<Type>,
+}
+
+impl<'a> Objects<'a> {
+    /// `list` is the address of the head of the list of interpreters.
+    pub fn new(memory: PageCache<'a>, version: Version, list: u64) -> Option<Self> {
+        let newest_interpreter = memory.pointer(list)?;
+        let interpreter = memory.pointer(list.checked_add(8)?)?;
+        let modules = memory.pointer(interpreter + u64::from(version.interpreter_modules))?;
+        let root_type = memory.pointer(memory.pointer(modules + TYPE)? + TYPE)?;
+        let types = RefCell::default();
+        let objects =
+            Self { memory, version, interpreter, newest_interpreter, modules, root_type, types };
+        (objects.at(modules)?.of.kind == Kind::Dict).then_some(objects)
+    }
+
+    pub fn has_subinterpreters(&self) -> bool {
+        self.interpreter != self.newest_interpreter
+    }
+
+    pub fn at(&self, address: u64) -> Option<Object> {
+        // From 3.14 a frame's references have a tag in their low bits.
+        let address = Some(address & !1).filter(|it| is_address(*it))?;
+        let references = reference_count(self.memory.u64(address)?)?;
+        let of = self.type_at(self.memory.u64(address + TYPE)?)?;
+        Some(Object { address, references, of })
+    }
+
+    /// The object that the word at `address` points to.
+    pub fn behind(&self, address: u64) -> Option<Object> {
+        self.at(self.memory.u64(address)?)
+    }
+
+    /// The text of a `str`, if it could be the name of a variable or a module.
+    pub fn name_at(&self, address: u64) -> Option<String> {
+        self.string_at(address)
+            .filter(|it| it.len() <= LONGEST_ATTRIBUTE && it.split('.').all(is_identifier))
+    }
+
+    pub fn string_at(&self, address: u64) -> Option<String> {
+        // Not through `type_at`: a type's name is read while it is being looked up.
+        let flags =
+            self.memory.u64(self.memory.pointer(address.checked_add(TYPE)?)? + Type::FLAGS)?;
+        (Kind::of_flags(flags) == Some(Kind::Str))
+            .then(|| read_string(&self.memory, &self.version.offsets, address))?
+    }
+
+    pub fn known_type(&self, address: u64) -> Option<Rc<Type>> {
+        self.types.borrow().get(&address)?.clone()
+    }
+
+    pub fn type_at(&self, address: u64) -> Option<Rc<Type>> {
+        if !is_address(address) {
+            return None;
+        }
+        if let Some(known) = self.types.borrow().get(&address) {
+            return known.clone();
+        }
+        let found = self.is_type(address).then(|| Type::read(self, address).map(Rc::new)).flatten();
+        let mut types = self.types.borrow_mut();
+        if types.len() >= MOST_REMEMBERED {
+            types.retain(|_, it| it.is_some());
+            if types.len() > MOST_REMEMBERED / 2 {
+                types.clear();
+            }
+        }
+        types.insert(address, found.clone());
+        found
+    }
+
+    /// A type's own type is `type`, or a metaclass that leads there.
+    fn is_type(&self, address: u64) -> bool {
+        let of = |address: &u64| self.memory.pointer(address + TYPE);
+        let is_metatype = |metatype: u64| {
+            self.memory.u64(metatype + Type::FLAGS).and_then(Kind::of_flags) == Some(Kind::Type)
+        };
+        std::iter::successors(of(&address), of)
+            .take(4)
+            .take_while(|&it| is_metatype(it))
+            .any(|it| it == self.root_type)
+    }
+}
+
+pub fn is_address(word: u64) -> bool {
+    word.is_multiple_of(8) && (1 << 16..1 << 56).contains(&word)
+}
+
+/// None for a first word that no live object has: zero, or the link of a free list.
+pub fn reference_count(word: u64) -> Option<u32> {
+    // From 3.14 the top 16 bits are flags.
+    (word as u32 != 0 && (word >> 32) as u16 == 0).then_some(word as u32)
+}
