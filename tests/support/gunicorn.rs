@@ -1,6 +1,5 @@
-//! gunicorn with one worker on loopback, serving `programs/python/shop.py`.
+//! gunicorn with one worker on loopback, serving `programs/verdicts/shop.py`.
 
-use std::fs;
 use std::process::{Command, Stdio};
 
 use crate::{Program, Spawned, children, free_port, http_get, wait_for_port};
@@ -19,23 +18,17 @@ impl Gunicorn {
         let mut command = Command::new("/usr/bin/python3");
         command.args(["-B", "-m", "gunicorn", "--timeout=0", "--log-level=error"]);
         command.arg(format!("--bind=127.0.0.1:{port}")).arg("--chdir");
-        command.arg(Program::source("python")).arg("shop:application");
+        command.arg(Program::source("verdicts")).arg("shop:application");
         let master = Spawned::start(command.stdin(Stdio::null()));
         wait_for_port(port);
         request(port);
         Self { worker: children(master.pid())[0], port, _master: master }
     }
 
-    /// Each request leaks about 0.7 MB.
+    /// Each request leaks about 0.6 MB.
     #[track_caller]
     pub fn serve(&self, requests: u32) {
         (0..requests).for_each(|_| request(self.port));
-    }
-
-    /// The numbers of the application's lines that leak.
-    pub fn leaking_lines() -> Vec<u64> {
-        let source = fs::read_to_string(Program::source("python/shop.py")).expect("read shop.py");
-        (1..).zip(source.lines()).filter(|it| it.1.ends_with("# leaks")).map(|it| it.0).collect()
     }
 }
 

@@ -35,13 +35,22 @@ impl Service {
         Subject::start(command.arg(self.case).arg(earlier_steps.to_string()))
     }
 
-    /// The number of the line that is marked as this case's culprit.
+    /// For a case with one culprit.
     #[track_caller]
-    pub fn culprit_line(self) -> usize {
+    pub fn culprit_line(self) -> u64 {
+        self.culprit_lines()[0]
+    }
+
+    /// The numbers of the lines that are marked as this case's culprits.
+    #[track_caller]
+    pub fn culprit_lines(self) -> Vec<u64> {
         let text = fs::read_to_string(self.source()).expect("read the service's source");
         let mark = format!("culprit: {}", self.case);
         let marked = |line: &str| line.trim_end_matches(" */").ends_with(&mark);
-        1 + text.lines().position(marked).expect("a marked line")
+        let lines = (1..).zip(text.lines()).filter(|(_, line)| marked(line));
+        let numbers = Vec::from_iter(lines.map(|(number, _)| number));
+        assert!(!numbers.is_empty(), "no line is marked {mark}");
+        numbers
     }
 
     fn source(self) -> PathBuf {

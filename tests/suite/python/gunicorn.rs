@@ -1,6 +1,6 @@
 //! A real server with numpy, lxml and Pillow, attached late.
 
-use nmt_trace_tests::{Gunicorn, Trace, assert_near, proc_bytes};
+use nmt_trace_tests::{Gunicorn, Service, Trace, assert_near, proc_bytes};
 use serde_json::Value;
 
 use crate::census::{census_of, find};
@@ -19,7 +19,8 @@ fn three_lines_of_the_application_hold_the_new_memory() {
             |site: &&Value| python_frames(site).find(is_own).is_some_and(|it| it["line"] == line);
         list(&books["sites"]).iter().filter(is_there).map(|it| number(&it["malloc"]["bytes"])).sum()
     };
-    let [numpy, lxml, pillow] = Gunicorn::leaking_lines()[..] else { panic!("not three lines") };
+    let lines = Service { file: "shop.py", case: "gunicorn" }.culprit_lines();
+    let [numpy, lxml, pillow] = lines[..] else { panic!("not three lines") };
     assert_near("numpy", bytes_at(numpy), 20 * 30_000 * 8, 0.01);
     assert_near("Pillow", bytes_at(pillow), 20 * 250 * 250 * 4, 0.02);
     let named = bytes_at(numpy) + bytes_at(lxml) + bytes_at(pillow);
