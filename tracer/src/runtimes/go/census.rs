@@ -96,6 +96,11 @@ impl Program<'_> {
         };
         let samplers = ["runtime.profilealloc", "runtime.nextSample"];
         let rate = samplers.into_iter().find_map(|it| used_by(it, &module.plain_data).next());
+        // Up to Go 1.19 it is set at start-up. The sampler's one other variable is nil from then on.
+        let rate = rate.or_else(|| {
+            let used = used_by(samplers[0], &module.zeroed_data).filter(|_| module.is_before_1_20);
+            used.max_by_key(|&it| process.memory.u64(it))
+        });
         let rate = rate.and_then(|it| process.memory.u64(it));
         let first =
             profile::first_bucket(memory, used_by("runtime.stkbucket", &module.zeroed_data));
