@@ -176,3 +176,16 @@ fn a_program_without_a_profile_has_its_heap_read_and_is_told_how_to_get_one() {
     assert!(census["sites"].is_null(), "{census}");
     assert!(census["notes"].to_string().contains("runtime/pprof"), "{census}");
 }
+
+#[test]
+fn an_unknown_version_gives_native_frames_and_a_notice() {
+    let mut subject = Subject::start(&mut Program::new("future_runtimes.c").command());
+    let trace = Trace::attach(subject.pid(), &["--level", "detail", "--census"]);
+    subject.step();
+    let books = trace.stop().books();
+    assert!(books["notices"].to_string().contains("is not read as Go"), "{}", books["notices"]);
+    let notes = books["census"]["notes"].to_string();
+    assert!(notes.contains("this version of Go cannot be read"), "{notes}");
+    let site = list(&books, "sites").iter().find(|it| it["committed"] == 100_000).unwrap();
+    assert_eq!((&site["stack"][0]["function"], go_frames(site).count()), (&"main".into(), 0));
+}

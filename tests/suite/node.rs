@@ -165,7 +165,7 @@ fn a_server_that_is_attached_late_names_the_function_that_keeps_buffers() {
 
 #[test]
 fn an_unknown_version_gives_native_frames_and_a_notice() {
-    let mut subject = Subject::start(&mut Program::new("node/future.c").command());
+    let mut subject = Subject::start(&mut Program::new("future_runtimes.c").command());
     let trace = Trace::attach(subject.pid(), &["--level", "detail", "--census"]);
     subject.step();
     let books = trace.stop().books();

@@ -18,8 +18,12 @@ pub(crate) use interface::{Attachment, Figures, Instance, Request, Runtime, Upda
 type Recogniser = fn(&ElfFile, &Survey) -> Result<Option<Arc<dyn Runtime>>>;
 
 /// Each runtime, by the name that notices give it.
-const RUNTIMES: &[(&str, Recogniser)] =
-    &[("a JVM", hotspot::recognise), ("Python", python::recognise), ("V8", v8::recognise)];
+const RUNTIMES: &[(&str, Recogniser)] = &[
+    ("a JVM", hotspot::recognise),
+    ("Python", python::recognise),
+    ("V8", v8::recognise),
+    ("Go", go::recognise),
+];
 
 /// The runtimes in a file. One that cannot be read leaves a notice in `survey`.
 pub(crate) fn recognise(elf: &ElfFile, survey: &mut Survey) -> Vec<Arc<dyn Runtime>> {

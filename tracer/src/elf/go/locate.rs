@@ -39,8 +39,12 @@ pub struct Module {
     pub function_data: u64,
 }
 
+pub fn is_go(elf: &ElfFile) -> bool {
+    MARKS.iter().any(|name| elf.section(name).is_some())
+}
+
 pub fn locate(elf: &ElfFile) -> Option<Module> {
-    MARKS.iter().find_map(|name| elf.section(name))?;
+    is_go(elf).then_some(())?;
     let words = relocated(elf, HOMES.iter().find_map(|name| elf.section(name))?)?;
     words.array_windows::<RECORD_WORDS>().find_map(|record| module(elf, record))
 }

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
 
-use super::locate::{Module, locate};
+use super::locate::{Module, is_go, locate};
 use crate::elf::arch;
 use crate::elf::file::{ElfFile, MAX_NAME};
 
@@ -44,6 +44,11 @@ impl<'a> Table<'a> {
         let module = locate(elf).filter(|it| it.function_count <= MOST_FUNCTIONS)?;
         let chunks = vec![(u64::MAX, Vec::new()); CHUNKS].into();
         Some(Self { elf, module, chunks, steps: 0.into() })
+    }
+
+    /// Whether the file is a Go program whose table cannot be read.
+    pub fn is_unknown(elf: &ElfFile) -> bool {
+        is_go(elf) && Table::read(elf).is_none()
     }
 
     /// The variables that the function of this name uses, in the order of its instructions.

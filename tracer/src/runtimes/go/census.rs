@@ -12,6 +12,7 @@ use crate::model::site::Frame;
 use crate::process::memory::{Inspection, LoadedFile, PageCache, Part};
 
 const STACKS_CLASS: &str = "spans of goroutine stacks";
+const UNKNOWN: &str = "The heap of this version of Go cannot be read.";
 const MOST_SITES: usize = 10_000;
 
 /// A Go program in a process.
@@ -25,6 +26,9 @@ pub fn take<'a>(process: Inspection<'a>) -> Option<Part<'a>> {
     process.program().into_iter().chain(process.code()).find_map(|mapping| {
         let file = &process.open(mapping)?;
         let module = String::from_utf8_lossy(mapping.base_name()).into_owned();
+        if GoTable::is_unknown(&file.elf) {
+            return Some(Part { notes: vec![UNKNOWN.into()], is_partial: true, ..Part::default() });
+        }
         let program = Program { table: GoTable::read(&file.elf)?, file, module };
         let mut part = Part::default();
         // The profile is the quicker to read, and says more.
@@ -44,7 +48,7 @@ impl Program<'_> {
         let variables = self.in_process(variables.start)..self.in_process(variables.end);
         let Some(list) = spans::find(process.memory, variables, process.budget) else {
             part.is_partial = true;
-            return part.notes.push("The heap of this version of Go cannot be read.".into());
+            return part.notes.push(UNKNOWN.into());
         };
         let mut totals = spans::sum(process.memory, list, process.budget);
         // Spans are made while they are read, and such a one is not yet filled in.
