@@ -64,6 +64,41 @@ fn every_operator_of_a_linked_in_allocator_is_counted_once() {
     assert_every_operator_is_counted(&mut operators().flags(&["-static"]).command(), "glibc");
 }
 
+/// The exported functions whose names suggest that they allocate or release.
+fn allocating_exports(library: &Path) -> Vec<String> {
+    const SUGGESTS: [&str; 8] = ["alloc", "memalign", "free", "dup", "new", "delete", "_Zn", "_Zd"];
+    // These only tell or set something, or make a heap; or they need what only Windows has.
+    const OTHERS: &str = "_size nallocx xallocx mallctl mallinfo mallopt stats _mode register_ \
+        heap_new heap_delete subproc_ dupenv wcsdup Malloc _Z2";
+    let listing = stdout_of(Command::new("nm").args(["-D", "--defined-only"]).arg(library));
+    let functions = listing.lines().filter_map(|it| it.split_once(" T ").or(it.split_once(" W ")));
+    let is_other = |name: &str| {
+        let is_sized_release = name.contains("free_size") || name.contains("_sized");
+        name == "sallocx"
+            || name.starts_with("_ZN")
+            || !is_sized_release && OTHERS.split(' ').any(|it| name.contains(it))
+    };
+    let names = functions.map(|it| it.1).filter(|it| SUGGESTS.iter().any(|part| it.contains(part)));
+    names.filter(|it| !is_other(it)).map(str::to_owned).collect()
+}
+
+#[test]
+fn every_function_that_an_allocator_exports_is_counted_once() {
+    let debian =
+        [JEMALLOC, TCMALLOC, MIMALLOC].map(|it| Path::new("/usr/lib/x86_64-linux-gnu").join(it));
+    for library in debian.into_iter().chain([target_dir().join("mimalloc/lib/libmimalloc.so.3")]) {
+        let names = allocating_exports(&library);
+        assert!(names.len() > 25, "{library:?}: {names:?}");
+        let mut command = Program::new("exports.c").command();
+        let mut subject = Subject::start(command.args(&names).env("LD_PRELOAD", &library));
+        let books = after_step(&mut subject, &[]);
+        books.assert_exact();
+        let kept: u64 = subject.at.parse().unwrap();
+        let counted = ["malloc.count", "malloc.bytes"].map(|it| books.of("exports", it));
+        assert_eq!(counted, [kept, kept * 1024], "{library:?}");
+    }
+}
+
 /// Debian's jemalloc under the names that `--with-jemalloc-prefix` gives.
 fn prefixed_jemalloc(prefix: &str) -> PathBuf {
     const NAMES: &str = "malloc calloc realloc free posix_memalign aligned_alloc memalign valloc \
@@ -92,7 +127,7 @@ fn attached(program: &Program) -> Subject {
 
 #[test]
 fn jemalloc_is_found_under_its_prefixes() {
-    for prefix in ["je_", "_rjem_"] {
+    for prefix in ["je_", "_rjem_", "je_arrow_"] {
         let mut subject = attached(&with_jemalloc(prefix, &prefixed_jemalloc(prefix)));
         let books = after_step(&mut subject, &[]);
         books.assert_exact();

@@ -44,6 +44,7 @@ const TEST_PACKAGES: &[&str] = &[
     "node-typescript",
     "openjdk-17-jdk-headless",
     "poppler-utils",
+    "procps",
     "prometheus",
     "python3",
     "python3-lxml",
@@ -62,15 +63,30 @@ const TEST_PACKAGES: &[&str] = &[
 pub fn for_tests() -> Result<()> {
     packages(&[LLVM_PACKAGES, TEST_PACKAGES].concat())?;
     other_glibcs()?;
+    mimalloc_3()?;
     bpf_toolchain().map(drop)
 }
 
 /// The census is tested on these versions of malloc too. The tests find them in `target/glibc`.
 fn other_glibcs() -> Result<()> {
-    let (cache, link) = (cache_dir()?.join("glibc"), target_dir().join("glibc"));
+    let cache = cache_dir()?.join("glibc");
     for version in ["2.17", "2.28", "2.39"].into_iter().filter(|it| !cache.join(it).exists()) {
         conda_package(&format!("sysroot_linux-64={version}"), &cache.join(version))?;
     }
+    link_in_target(&cache, "glibc")
+}
+
+/// Debian has version 2. The tests find this one in `target/mimalloc`.
+fn mimalloc_3() -> Result<()> {
+    let cache = cache_dir()?.join("mimalloc");
+    if !cache.exists() {
+        conda_package("mimalloc=3.4.1", &cache)?;
+    }
+    link_in_target(&cache, "mimalloc")
+}
+
+fn link_in_target(cache: &Path, name: &str) -> Result<()> {
+    let link = target_dir().join(name);
     if !link.is_symlink() {
         std::fs::create_dir_all(target_dir())?;
         std::os::unix::fs::symlink(cache, link)?;
