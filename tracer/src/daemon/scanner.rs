@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 
 use super::archive::Archive;
 use super::placement;
-use super::selector::{Discovery, user_process_name, worth_a_look};
+use super::selector::{Discovery, is_due_for_recheck, user_process_name};
 use super::watch::Watch;
 use crate::model::snapshot::{Exit, Snapshot};
 use crate::model::words::printable;
@@ -122,7 +122,7 @@ impl Scanner {
     /// A service manager moves a process into its cgroup only after the fork.
     fn follow_cgroup_moves(&self) {
         let due: Vec<u32> = (self.watch.state().processes.iter())
-            .filter(|(pid, watched)| worth_a_look(**pid, watched.first_scan, self.round))
+            .filter(|(pid, watched)| is_due_for_recheck(**pid, watched.first_scan, self.round))
             .map(|(pid, _)| *pid)
             .collect();
         for pid in due {

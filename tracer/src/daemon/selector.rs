@@ -94,7 +94,7 @@ impl Discovery {
                 continue;
             };
             let selected = self.all || members.contains(&pid);
-            if !selected && !worth_a_look(pid, since_scan, self.scans) {
+            if !selected && !is_due_for_recheck(pid, since_scan, self.scans) {
                 continue;
             }
             let Some(comm) = user_process_name(pid) else { continue };
@@ -123,7 +123,7 @@ impl Discovery {
 }
 
 /// Whether to read again a fact that a process may change. Old processes take turns.
-pub(super) fn worth_a_look(pid: u32, first_scan: u64, scan: u64) -> bool {
+pub(super) fn is_due_for_recheck(pid: u32, first_scan: u64, scan: u64) -> bool {
     scan - first_scan < YOUNG_SCANS || (scan + u64::from(pid)).is_multiple_of(RECHECK_SCANS)
 }
 

@@ -4,7 +4,6 @@
 //! never mapped.
 
 mod arch;
-mod cfi;
 mod file;
 mod go;
 mod names;

@@ -8,8 +8,7 @@ use gimli::UnwindContext;
 use object::LittleEndian as Le;
 use tracer_common::unwind::{Kind, Row, Rule};
 
-use super::arch::{self, Code};
-use super::cfi::{Cfi, Function};
+use super::arch::{self, Cfi, Code, Function};
 use super::file::{ElfFile, Segment};
 use super::go;
 

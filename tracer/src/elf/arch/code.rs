@@ -10,7 +10,7 @@ use iced_x86::{
 };
 use tracer_common::probe::Register as Probed;
 
-use crate::elf::cfi::Cfi;
+use super::cfi::Cfi;
 use crate::elf::file::ElfFile;
 use crate::elf::symbols::Slot;
 

@@ -3,7 +3,7 @@
 use gimli::{CfaRule, Operation, RegisterRule, UnwindExpression, UnwindTableRow, X86_64};
 use tracer_common::unwind::{Kind, Rule};
 
-use crate::elf::cfi::Frames;
+pub type Frames<'a> = gimli::EhFrame<gimli::EndianSlice<'a, gimli::LittleEndian>>;
 
 const UNSUPPORTED: Rule = Rule::plain(Kind::Unsupported);
 

@@ -7,11 +7,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use iced_x86::{ConditionCode, FlowControl, Instruction, Mnemonic, Register};
 
-use super::Point;
 use super::code::{
     Code, Effects, Target, direct_target, falls_through, is_emulated, is_jump, probe_register,
     register_copy, stack_growth,
 };
+use super::point::Point;
 use super::sweep::Sweep;
 
 /// How many instructions are looked at on the ways to one `ret`.

@@ -8,10 +8,10 @@ use anyhow::{Context, Result, ensure};
 use iced_x86::{FlowControl, Register as Machine};
 use tracer_common::probe::{ARGUMENT_REGISTERS, Register};
 
-use super::Point;
 use super::code::{
     Code, Effects, REGISTERS, direct_target, is_emulated, is_jump, register_copy, stack_growth,
 };
+use super::point::Point;
 
 const MAX_PROLOGUE: usize = 32;
 

@@ -7,7 +7,7 @@ use object::LittleEndian as Le;
 use tracer_common::unwind::{Kind, Registers, Row, Rule, Stop, step};
 
 use super::{TEXT, build, open_loaded};
-use crate::elf::cfi::Cfi;
+use crate::elf::arch::Cfi;
 use crate::elf::{ElfFile, arch, unwind_rows, unwind_rows_within};
 
 const SP: u64 = 0x7000_0000;

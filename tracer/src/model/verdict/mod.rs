@@ -6,6 +6,7 @@ mod tests;
 
 use std::time::Duration;
 
+pub(crate) use self::rise::MIN_SPANS;
 use self::rise::Rise;
 use super::floors::Span;
 pub use super::floors::{FloorHistory, Floors};
@@ -13,9 +14,6 @@ use super::scale::human;
 use super::site::{Site, SiteKind, Verdict};
 use super::snapshot::{Process, builtin};
 use super::words::span;
-
-/// No verdict rests on fewer spans.
-pub(crate) const MIN_SPANS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Judgement {

@@ -1,6 +1,9 @@
 //! Decides whether a floor keeps rising.
 
-use super::{MIN_SPANS, Span};
+use crate::model::floors::Span;
+
+/// No verdict rests on fewer spans.
+pub const MIN_SPANS: usize = 8;
 
 pub struct Rise {
     pub first_span: usize,
@@ -96,7 +99,7 @@ fn exceeds_sampling_error(kept: &[u64], noise_bytes: u64) -> bool {
     growth(settled(kept)) as f64 > 3.0 * deviation
 }
 
-/// The rise dwarfs every fall, and is either a fair share of the whole or never misses a beat.
+/// The rise dwarfs every fall, and is either a fair share of the whole or goes on in every span.
 fn exceeds_wavering(floors: &[u64], kept: &[u64]) -> bool {
     let (floors, kept) = (settled(floors), settled(kept));
     let deepest_fall = floors.iter().zip(kept).map(|(floor, kept)| floor - kept).fold(0, u64::max);

@@ -4,29 +4,27 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use gimli::{
-    BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, EndianSlice, LittleEndian,
-    UnwindContext, UnwindSection,
+    BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, LittleEndian, UnwindContext,
+    UnwindSection,
 };
 use object::LittleEndian as Le;
 use tracer_common::unwind::{Kind, Rule};
 
-use super::arch;
-use super::file::ElfFile;
+use super::dwarf::{Frames, rule_of};
+use crate::elf::file::ElfFile;
 
 const MAX_BYTES: u64 = 64 << 20;
 /// A CIE runs again for each of its functions, so a long one would make the work quadratic.
 const MAX_CIE_BYTES: usize = 256;
 
-pub(super) type Frames<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
-
 /// The code that one FDE describes: a function, or a part that the compiler split off.
-pub(super) struct Function {
+pub struct Function {
     pub addresses: Range<u64>,
     entry: usize,
 }
 
 #[derive(Default)]
-pub(super) struct Cfi {
+pub struct Cfi {
     bytes: Vec<u8>,
     bases: BaseAddresses,
     /// Sorted and disjoint.
@@ -114,7 +112,7 @@ impl Cfi {
             let mut rows = fde.rows(&frames, &self.bases, context)?;
             while let Some(row) = rows.next_row()? {
                 if reached < row.end_address().min(function.addresses.end) {
-                    emit(reached, arch::rule_of(row, &frames));
+                    emit(reached, rule_of(row, &frames));
                     reached = row.end_address();
                 }
             }
