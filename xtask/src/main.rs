@@ -1,9 +1,12 @@
 //! The project's chores: `cargo xtask --help`.
 
+mod api;
 mod bench;
 mod build;
 mod dist;
 mod ebpf;
+#[cfg(test)]
+mod imports;
 mod setup;
 mod shell;
 mod test;
@@ -35,6 +38,8 @@ enum Task {
     Dist(dist::Args),
     /// Rebuild the committed object of the kernel programs
     Ebpf(ebpf::Args),
+    /// Check that the library still offers all that was released
+    Api(api::Args),
     /// Only install what `test` and `vm` need
     Setup,
 }
@@ -47,6 +52,7 @@ fn main() -> Result<()> {
         Task::Bench(args) => bench::run(&args),
         Task::Dist(args) => dist::run(&args),
         Task::Ebpf(args) => ebpf::run(&args),
+        Task::Api(args) => api::run(&args),
         Task::Setup => setup::for_tests().and_then(|()| vm::prepare()),
     }
 }
