@@ -45,6 +45,11 @@ impl Frame {
         self.function.as_deref().map_or_else(place, Cow::Borrowed)
     }
 
+    /// What tells an interpreted frame from others, since it has no lasting address. None for native code.
+    pub(crate) fn source_position(&self) -> Option<(Option<&str>, Option<&str>, Option<u32>)> {
+        self.language.map(|_| (self.function.as_deref(), self.file.as_deref(), self.line))
+    }
+
     /// `grow+0x1f in libfoo.so at table.c:42`.
     pub fn describe(&self) -> String {
         let mut text = self.name().into_owned();

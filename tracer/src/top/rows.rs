@@ -117,7 +117,8 @@ pub fn process_key(process: &Process) -> u64 {
 }
 
 pub fn site_key(site: &Site) -> u64 {
-    let places: Vec<_> = site.stack.iter().map(|frame| (&frame.module, frame.offset)).collect();
+    let places = site.stack.iter().map(|it| (&it.module, it.source_position().ok_or(it.offset)));
+    let places = Vec::from_iter(places);
     key((site.kind, &site.category, &site.label, places))
 }
 

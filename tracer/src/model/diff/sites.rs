@@ -23,7 +23,7 @@ impl SiteDiff<'_> {
     }
 }
 
-/// Module, function and offset, as far as each means the same on both sides.
+/// Module or source file, function, and offset or line, as far as each means the same on both sides.
 type FrameKey<'a> = (&'a str, Option<&'a str>, Option<u64>);
 
 pub fn compare<'a>(sides: Pair<Option<&'a Process>>, with_malloc: bool) -> Vec<SiteDiff<'a>> {
@@ -31,6 +31,10 @@ pub fn compare<'a>(sides: Pair<Option<&'a Process>>, with_malloc: bool) -> Vec<S
     let builds = sites.map(|sites| build_ids(sites));
     let one_process = sides.before.zip(sides.after).is_none_or(|(old, new)| same_process(old, new));
     let frame_key = |frame: &'a Arc<Frame>| -> FrameKey<'a> {
+        if let Some((function, file, line)) = frame.source_position() {
+            // Between two runs the source may have been edited.
+            return (file.unwrap_or(""), function, line.filter(|_| one_process).map(u64::from));
+        }
         let (module, function) = (frame.module.as_str(), frame.function.as_deref());
         let ids = builds.map(|ids| ids.get(module).copied());
         let offsets_hold = match (ids.before, ids.after) {
@@ -47,8 +51,8 @@ pub fn compare<'a>(sides: Pair<Option<&'a Process>>, with_malloc: bool) -> Vec<S
     for (list, is_baseline) in [(sites.after, false), (sites.before, true)] {
         for site in list.iter().filter(|site| with_malloc || site.kind == SiteKind::Mmap) {
             // Inlined frames repeat their caller's offset, and come and go with debug files.
-            let frames: Vec<FrameKey> =
-                site.stack.iter().filter(|frame| !frame.inlined).map(frame_key).collect();
+            let frames = site.stack.iter().filter(|it| !it.inlined || it.language.is_some());
+            let frames: Vec<FrameKey> = frames.map(frame_key).collect();
             let at = *index.entry((site.kind, &site.category, &site.label, frames)).or_insert_with(
                 || {
                     let malloc = if site.kind == SiteKind::Malloc {

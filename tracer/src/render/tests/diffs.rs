@@ -165,6 +165,25 @@ fn sites_match_by_offset_within_a_build_and_by_name_across_builds() {
 }
 
 #[test]
+fn interpreted_sites_match_by_their_lines() {
+    let with = |sizes: [u64; 2]| {
+        let site = |(line, bytes): (u32, u64)| {
+            let frame = json!({"function": "get", "module": "[python]", "offset": 0,
+                               "file": "app.py", "line": line, "language": "python"});
+            let mut site =
+                Site { stack: vec![serde_json::from_value(frame).unwrap()], ..Site::default() };
+            site.usage.malloc = Malloc { bytes: Some(bytes), ..Malloc::ZERO };
+            site
+        };
+        edited(|process| process.sites = Some((1..).zip(sizes).map(site).collect()))
+    };
+    let (before, after) = (with([100, 100]), with([100, 900]));
+    let sites = compare(&before, &after).remove(0).sites.unwrap();
+    let changes = sites.iter().map(|it| (it.site.stack[0].line, it.live_bytes().delta()));
+    assert_eq!(Vec::from_iter(changes), [(Some(2), 800), (Some(1), 0)]);
+}
+
+#[test]
 fn a_differential_flame_graph_has_both_sizes() {
     let after = edited(|p| p.sites.as_mut().unwrap()[1].usage.malloc.bytes = Some(30 << 20));
     assert_holds(
