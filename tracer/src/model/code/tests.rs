@@ -22,7 +22,7 @@ fn stack(frames: &[&str]) -> Vec<Arc<Frame>> {
 #[test]
 fn the_users_frame_is_found_in_every_language() {
     // In each stack it is the last but one.
-    let stacks: [&[&str]; 11] = [
+    let stacks: [&[&str]; 12] = [
         &["libc.so.6|strdup", "app|xstrdup|util.c", "app|leak_by_malloc|a.c", "app|main|a.c"],
         &["libz.so.1.2.13|deflateInit2_", "libplugin.so|open", "app|main"],
         &[
@@ -60,6 +60,7 @@ fn the_users_frame_is_found_in_every_language() {
         ],
         &["js|alloc|node:buffer", "js|parse|/a/node_modules/qs/a.js", "js|get|/a/a.js", "node|"],
         &["go|bytes.growSlice", "go|x.io/y.Get|/go/pkg/mod/y.go", "go|main.keep", "go|main.main"],
+        &["app|_cgo_1f_Cfunc_f", "go|main._Cfunc_f", "go|go.shop.io/cart.Add", "go|main.main"],
         &["python3.11|PyMem_Malloc", "libz.so.1|deflateInit2_", "python3.11|"],
         &["postgres|AllocSetAllocLarge", "postgres|palloc0", "postgres|ExecSort", "postgres|main"],
     ];
