@@ -279,6 +279,20 @@ mod tests {
     }
 
     #[test]
+    fn a_rust_leak_is_logged_at_the_users_frame() {
+        let mut leak = site(SiteKind::Malloc, "app", "app::cache::put", Verdict::Leak, 2048);
+        let alloc =
+            Frame { function: Some("alloc::alloc::alloc".into()), ..(*leak.stack[1]).clone() };
+        leak.stack[0] = alloc.into();
+        leak.usage.malloc.bytes = Some(1 << 20);
+        assert_eq!(leak.caption(), "app::cache::put < [stack cut off]");
+        let mut process = process(MallocState::Estimated, vec![leak]);
+        process.findings = Some(crate::model::findings::find(&process));
+        let logged = judge(&mut process, None).to_string();
+        assert_eq!(logged, "a leak of 2.0KB an hour in app::cache::put (app)");
+    }
+
+    #[test]
     fn frozen_sites_lose_their_verdicts() {
         let sites = vec![
             site(SiteKind::Malloc, "app", "churn", Verdict::Steady, 0),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::groups::Group;
 use super::rising::{Doubt, Rising};
 use super::runtime::{self, Role};
+use super::steps::is_between_steps;
 use super::trend::{Trend, at_rate};
 use crate::model::finding::{Basis, Finding, FindingKind};
 use crate::model::snapshot::{Process, builtin};
@@ -40,15 +41,16 @@ impl<'a> Accounts<'a> {
             growth.saturating_sub(explained)
         };
         let late = unexplained(half, whole / 2);
-        if !trend.is_long_enough() || quarter < half / 10 || late < LEAST_GROWTH.max(half / 4) {
+        let has_levelled_off = quarter < half / 10 && !is_between_steps(trend);
+        if !trend.is_long_enough() || has_levelled_off || late < LEAST_GROWTH.max(half / 4) {
             return None;
         }
         // Far more in the earlier half was a start-up, and would overstate the rate.
-        let (bytes, duration) = match unexplained(all, whole) {
+        let (bytes, duration) = match unexplained(all.min(trend.rise()), whole) {
             bytes if (late..late.saturating_mul(3)).contains(&bytes) => (bytes, whole),
             _ => (late, whole / 2),
         };
-        Some(Remainder { bytes, duration, category: self.locate(duration) })
+        Some(Remainder { bytes, duration, category: self.locate(bytes, duration) })
     }
 
     /// The growth in the last `duration` that has a cause, by the category that it is resident in.
@@ -81,7 +83,8 @@ impl<'a> Accounts<'a> {
         }
     }
 
-    fn locate(&self, duration: Duration) -> Option<&'a str> {
+    /// The category that gained the most beyond what is explained, if that is a fair part of `bytes`.
+    fn locate(&self, bytes: u64, duration: Duration) -> Option<&'a str> {
         let (process, explained) = (self.process, self.explained(duration));
         let series = &process.timeline.as_ref()?.series;
         let has_resident = series.iter().any(|it| it.resident.iter().flatten().count() > 1);
@@ -99,7 +102,12 @@ impl<'a> Accounts<'a> {
         // Memory from before attach that proved to be the allocator's has only changed its name.
         let renamed = changes.get(builtin::UNKNOWN).map_or(0, |&change| change.min(0));
         changes.entry(builtin::ALLOCATOR).and_modify(|change| *change += renamed);
-        changes.into_iter().filter(|it| it.1 > 0).max_by_key(|it| it.1).map(|it| it.0)
+        // A runtime's heap is in two categories: its mappings from before attach, and the later ones.
+        let in_heap = |name: &str| runtime::heap(process, name).is_some();
+        let heap: i128 = changes.iter().filter(|it| in_heap(it.0)).map(|it| it.1).sum();
+        let weighed =
+            changes.iter().map(|(&name, &own)| (if in_heap(name) { heap } else { own }, own, name));
+        weighed.max().filter(|it| it.0 >= i128::from(bytes / 4)).map(|it| it.2)
     }
 
     /// The entry of `rising` that has the group's largest site.
@@ -113,15 +121,19 @@ impl<'a> Accounts<'a> {
             true => group.bytes,
             false => group.with_overhead(group.gained_in(remainder.duration)),
         };
+        let turns_over =
+            |it: &Group| self.rising_of(it).is_some_and(|it| it.doubt == Some(Doubt::Turnover));
         let is_open = |group: &&Group| match self.rising_of(group) {
-            Some(rising) => rising.doubt.is_some_and(|doubt| doubt != Doubt::Turnover),
+            // Both ends of a growing queue are in the heap; only the newer was seen allocated.
+            Some(_) if turns_over(group) => remainder.category.is_some(),
+            Some(rising) => rising.doubt.is_some(),
             None => is_few_blocks(group) || !group.is_bounded(self.process),
         };
         (self.groups.iter())
             .filter(|it| it.role != Role::Heap && gained(it) >= remainder.bytes / 2)
             .filter(|it| remainder.category.is_none_or(|name| name == it.resident_category()))
             .filter(is_open)
-            .max_by_key(|it| gained(it))
+            .max_by_key(|it| (!turns_over(it), gained(it)))
     }
 }
 

@@ -31,8 +31,8 @@ pub(super) fn of(process: &Process) -> Vec<Group<'_>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for (index, site) in process.sites.iter().flatten().enumerate() {
         let role = runtime::role(site);
-        let places = if role == Role::Heap { Vec::new() } else { places(site) };
-        let category = (role == Role::Heap || places.is_empty()).then_some(&site.category);
+        let places = if role.names_a_cause() { places(site) } else { Vec::new() };
+        let category = places.is_empty().then_some(&site.category);
         groups.entry((role, site.kind, category, places)).or_default().push((index, site));
     }
     groups.into_iter().map(|((role, ..), members)| Group::new(process, role, members)).collect()
@@ -85,13 +85,19 @@ impl<'a> Group<'a> {
         self.largest().kind == SiteKind::Malloc
     }
 
+    /// Blocks allocated for interpreted code, by its runtime or by a library that it called.
+    pub fn is_managed(&self) -> bool {
+        let stack = &self.largest().stack;
+        self.is_malloc() && code::each_author(stack).any(|author| author == Author::Interpreter)
+    }
+
     /// The category under which its pages are resident.
     pub fn resident_category(&self) -> &'a str {
         if self.is_malloc() { builtin::ALLOCATOR } else { &self.largest().category }
     }
 
     pub fn frame(&self) -> Option<&'a Arc<Frame>> {
-        self.largest().user_frame().filter(|_| self.role != Role::Heap)
+        self.largest().user_frame().filter(|_| self.role.names_a_cause())
     }
 
     pub fn sum(&self, figure: impl Fn(&Site) -> Option<u64>) -> u64 {
@@ -135,7 +141,7 @@ impl<'a> Group<'a> {
         let site = self.largest();
         let mut frames = site.stack.iter().zip(code::each_author(&site.stack));
         let caller = frames.find(|it| it.1 != Author::Runtime && it.0.function.is_some());
-        let frame = self.frame().or(caller.map(|it| it.0));
+        let frame = self.frame().or(caller.map(|it| it.0)).filter(|_| self.role.names_a_cause());
         frame.map_or_else(|| site.category.clone(), |frame| code::place(frame))
     }
 
@@ -148,7 +154,7 @@ impl<'a> Group<'a> {
             category: Some(site.category.clone()),
             basis: Basis::Traced,
             frame: self.frame().cloned(),
-            stack: if self.role == Role::Heap { Vec::new() } else { site.stack.clone() },
+            stack: if self.role.names_a_cause() { site.stack.clone() } else { Vec::new() },
             sites: self.members.iter().map(|it| it.0).collect(),
             ..Finding::default()
         }

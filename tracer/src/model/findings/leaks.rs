@@ -35,7 +35,7 @@ pub(super) fn finding(process: &Process, leak: &Rising) -> Finding {
     let heap = runtime::heap(process, &site.category).filter(|_| group.role == Role::Heap);
     let (text, advice) = match heap {
         Some(heap) => (format!("{} grew by {amount}.", capitalised(heap.name)), heap.advice),
-        None => (format!("{} kept {amount}{}.", group.place(), means(group)), advice(group)),
+        None => (sentence(leak), advice(group)),
     };
     Finding {
         text,
@@ -48,27 +48,34 @@ pub(super) fn finding(process: &Process, leak: &Rising) -> Finding {
 
 /// `24.0MB in 30s (2.8GB an hour)`.
 pub(super) fn amount(bytes: u64, duration: Duration, bytes_per_hour: u64) -> String {
+    format!("{}{}", human(bytes), pace(duration, bytes_per_hour))
+}
+
+fn pace(duration: Duration, bytes_per_hour: u64) -> String {
     let time = if duration.is_zero() { String::new() } else { format!(" in {}", span(duration)) };
-    format!("{}{time} ({} an hour)", human(bytes), human(bytes_per_hour))
+    format!("{time} ({} an hour)", human(bytes_per_hour))
 }
 
 fn capitalised(text: &str) -> String {
     text[..1].to_uppercase() + &text[1..]
 }
 
-/// How the memory was obtained, where that is not a plain malloc in the user's own file.
-fn means(group: &Group) -> String {
+/// It also says how the memory was obtained, where that is not a plain malloc in the user's file.
+fn sentence(Rising { group, bytes_per_hour, duration, .. }: &Rising) -> String {
     let site = group.largest();
+    let what = match site.category.as_str() {
+        builtin::THREAD => " of thread stacks",
+        builtin::MAPPED_FILES => " of mapped files",
+        builtin::SHARED_MEMORY => " of shared memory",
+        _ if is_direct_buffer(group) => " of direct buffers",
+        _ if !group.is_malloc() => " of mappings",
+        _ => "",
+    };
     let folded = code::fold(&site.stack);
-    match (site.category.as_str(), folded.callee) {
-        (builtin::THREAD, _) => " of thread stacks".into(),
-        (builtin::MAPPED_FILES, _) => " of mapped files".into(),
-        (builtin::SHARED_MEMORY, _) => " of shared memory".into(),
-        _ if is_direct_buffer(group) => " of direct buffers".into(),
-        _ if !group.is_malloc() => " of mappings".into(),
-        (_, Some(callee)) if folded.calls_library => format!(", through {}", code::place(callee)),
-        _ => String::new(),
-    }
+    let library = folded.callee.filter(|_| folded.calls_library && what.is_empty());
+    let through = library.map(|it| format!(", through {}", code::place(it))).unwrap_or_default();
+    let (size, pace) = (human(group.bytes), pace(*duration, *bytes_per_hour));
+    format!("{} kept {size}{what}{pace}{through}.", group.place())
 }
 
 fn is_direct_buffer(group: &Group) -> bool {
@@ -109,6 +116,7 @@ fn advice(group: &Group) -> String {
         _ if !group.is_malloc() => "Find why the mappings made there are not unmapped.",
         _ if group.blocks() == 1 => "Bound or empty the container that grows there.",
         _ if group.role == Role::Interpreted => "Find what keeps these objects reachable.",
+        _ if group.is_managed() => "Close what is made there, or find what keeps it reachable.",
         _ if code::fold(&site.stack).calls_library => {
             "Find where the result of that call should be closed or freed."
         }

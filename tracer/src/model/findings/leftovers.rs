@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::accounting::LEAST_GROWTH;
+use super::groups;
 use super::leaks::CRUMB_BYTES;
 use super::trend::Trend;
 use crate::model::code;
@@ -64,9 +65,18 @@ pub fn why_none(process: &Process) -> String {
     };
     match trend.rise() {
         rise if rise < LEAST_GROWTH => format!("Nothing kept growing in {time}.{limit}"),
-        rise => format!(
-            "Nothing kept growing: the process gained {} in {time}, but that has levelled off or comes and goes.{limit}",
-            human(rise)
-        ),
+        rise => {
+            let groups = groups::of(process);
+            let holders = groups
+                .iter()
+                .filter(|it| it.role.names_a_cause() && it.bytes.abs_diff(rise) <= rise / 4);
+            let holder = holders.min_by_key(|it| it.bytes.abs_diff(rise));
+            let holder = holder.map(|it| format!(", about as much as {} holds", it.place()));
+            format!(
+                "The process gained {} in {time}{}, but that has levelled off or comes and goes.{limit}",
+                human(rise),
+                holder.unwrap_or_default()
+            )
+        }
     }
 }

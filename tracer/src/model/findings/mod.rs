@@ -9,9 +9,11 @@ mod leftovers;
 mod peaks;
 mod rising;
 mod runtime;
+mod steps;
 #[cfg(test)]
 mod tests;
 pub(crate) mod trend;
+mod turnover;
 mod unexplained;
 
 use std::borrow::Cow;
@@ -63,7 +65,8 @@ pub fn conclude(process: &mut Process) {
 /// The findings, and the indexes of the sites that must not be accused, each with the reason.
 fn analyse(process: &Process) -> (Vec<Finding>, Vec<(usize, &'static str)>) {
     let groups = groups::of(process);
-    let rising = rising::find(process, &groups);
+    let mut rising = rising::find(process, &groups);
+    turnover::doubt(process, &groups, &mut rising);
     let leaks = leaks::accused(&rising).into_iter().map(|leak| leaks::finding(process, leak));
     let mut findings: Vec<Finding> = leaks.chain(peaks::find(process, &groups)).collect();
     SOURCES.iter().for_each(|source| source(process, &mut findings));

@@ -55,12 +55,13 @@ pub(super) fn find<'a>(process: &Process, groups: &[Group<'a>]) -> Vec<Rising<'a
             (Role::Interpreted, Some(Language::Java | Language::JavaScript)) => {
                 may_be_garbage(process, group, in_v8).then_some(Doubt::Garbage)
             }
+            // A library's block is often freed only when the object that wraps it is collected.
+            (Role::Direct, Some(Language::Java | Language::JavaScript)) if group.is_managed() => {
+                may_be_garbage(process, group, None).then_some(Doubt::Garbage)
+            }
             _ => None,
         };
         rising.doubt = doubt.or(rising.doubt);
-    }
-    if process.late_attach || process.level_changed_at.is_some() {
-        doubt_what_the_process_does_not_show(process, &mut all);
     }
     all
 }
@@ -105,15 +106,9 @@ fn one_for_each_object<'a>(process: &Process, mut all: Vec<Rising<'a>>) -> Vec<R
     let mut joined: Vec<Rising> = Vec::new();
     for next in all {
         let same_object = |it: &&mut Rising<'a>| {
+            let [ours, theirs] = [&it.group, &next.group].map(|it| it.largest().usage.malloc.count);
             function(it).is_some_and(|known| Some(known) == function(&next))
-                && it
-                    .group
-                    .largest()
-                    .usage
-                    .malloc
-                    .count
-                    .zip(next.group.largest().usage.malloc.count)
-                    .is_some_and(|(a, b)| a.abs_diff(b) <= a / 10)
+                && ours.zip(theirs).is_some_and(|(a, b)| a.abs_diff(b) <= a / 10)
         };
         match joined.iter_mut().find(same_object) {
             Some(known) => {
@@ -148,32 +143,4 @@ fn may_be_garbage(process: &Process, group: &Group, in_v8: Option<Collections>) 
 fn until_last_fall(floors: &Floors) -> Option<usize> {
     let falls = |two: &[Span]| two[1].floor < two[0].high - two[0].high / 10;
     floors.spans.windows(2).rposition(falls).map(|before| before + 2)
-}
-
-/// A full cache that replaces entries from before attach rises just as a leak does, but the process
-/// does not. So groups are doubted until the rest rise about as much as it did.
-fn doubt_what_the_process_does_not_show(process: &Process, all: &mut [Rising]) {
-    let Some(half) = Trend::of(process).map(|trend| trend.duration() / 2) else { return };
-    let trends = [Trend::anonymous(process), Trend::committed(process)];
-    let rises = trends.iter().flatten().map(|trend| trend.tail(half));
-    let growth = rises.map(|it| it.rise().max(it.lasting_rise())).fold(0, u64::max);
-    let replaces_nothing = |it: &Rising| {
-        process
-            .earlier_frees
-            .is_some_and(|freed| it.group.is_malloc() && it.group.blocks() / 2 >= freed)
-    };
-    loop {
-        let accused = all.iter().filter(|it| it.doubt.is_none());
-        let claimed = accused.map(|it| it.gained_in(half)).fold(0, u64::saturating_add);
-        let mismatch_without = |it: &Rising| (claimed - it.gained_in(half)).abs_diff(growth);
-        let open = all.iter_mut().filter(|it| it.doubt.is_none() && !replaces_nothing(it));
-        let best = open.min_by_key(|it| mismatch_without(it));
-        // The trend is too coarse to settle anything about a group far smaller than the growth.
-        match best.filter(|it| {
-            mismatch_without(it).saturating_add(growth / 4) < claimed.saturating_sub(growth)
-        }) {
-            Some(rising) => rising.doubt = Some(Doubt::Turnover),
-            None => return,
-        }
-    }
 }

@@ -16,6 +16,13 @@ pub(super) enum Role {
     Housekeeping,
 }
 
+impl Role {
+    /// The stack leads to code that could be mended.
+    pub fn names_a_cause(self) -> bool {
+        matches!(self, Self::Direct | Self::Interpreted)
+    }
+}
+
 pub(super) fn role(site: &Site) -> Role {
     const JVM_CATEGORIES: [&str; 5] = ["Arena Chunk", "Code", "Compiler", "GC", "GCCardSet"];
     const V8_FUNCTIONS: [&str; 7] =

@@ -150,16 +150,42 @@ fn a_cache_that_replaces_older_entries_is_told_from_a_leak() {
 }
 
 #[test]
+fn a_growing_python_heap_does_not_vouch_for_a_cache_of_blocks() {
+    let sites = vec![
+        site(&["libcache.so.1 put"], 4096, rising),
+        mapping(&["python3.11 _PyObject_Malloc"], |t| rising(t) * 3 / 4),
+    ];
+    let sizes: [(&str, &dyn Fn(u64) -> u64); 2] =
+        [("Allocator", &|_| 0), ("python3.11", &|t| rising(t) * 3 / 4)];
+    assert_finds(&process("python3", sites, &sizes), &[(Leak, "The Python heap")]);
+}
+
+#[test]
+fn a_queue_that_falls_behind_is_named_though_it_also_replaces_older_blocks() {
+    let queue = vec![site(&["app send 4"], 4096, |t| 3 * rising(t))];
+    let process = process("app", queue, &[("Allocator", &rising)]);
+    assert_finds(
+        &process,
+        &[(Unexplained, "30.0MB in 30s (3.5GB an hour), mostly in memory from send")],
+    );
+}
+
+#[test]
+fn a_heap_that_grows_in_steps_has_not_levelled_off_between_two() {
+    let steps = |t: u64| t.min(22) / 7 * 8 * MB;
+    assert_finds(&process("node", vec![], &[("node", &steps)]), &[(Unexplained, "the V8 heap")]);
+}
+
+#[test]
 fn a_cache_that_levels_off_is_not_accused() {
     let filling = |t: u64| ((1.0 - (t as f64 / -15.0).exp()) * 1e8) as u64;
     let slowing =
         process("app", vec![site(&["app put 1"], 4096, filling)], &[("Allocator", &filling)]);
     assert_finds(&slowing, &[(Unexplained, "a cache")]);
     let full = |t: u64| rising(t.min(19));
-    assert_finds(
-        &process("app", vec![site(&["app put 1"], 4096, full)], &[("Allocator", &full)]),
-        &[],
-    );
+    let full = process("app", vec![site(&["app put 1"], 4096, full)], &[("Allocator", &full)]);
+    assert_finds(&full, &[]);
+    assert!(why_none(&full).contains("gained 19.0MB in 30s, about as much as put (a.c:1) holds"));
 }
 
 #[test]
@@ -198,11 +224,13 @@ fn buffers_that_mostly_die_young_are_not_accused_while_the_v8_heap_grows() {
 #[test]
 fn what_the_last_collection_freed_is_garbage_however_long_it_has_piled_up_since() {
     let garbage = |t: u64| rising(if t < 4 { t } else { t - 4 });
-    let buffers = site(&["libjvm.so Unsafe_AllocateMemory0"], 65536, garbage);
-    assert_finds(
-        &process("java", vec![buffers], &[("Allocator", &garbage)]),
-        &[(Unexplained, "garbage")],
-    );
+    for stack in
+        [&["libjvm.so Unsafe_AllocateMemory0"][..], &["libz.so.1 deflateInit2_", "libjvm.so"]]
+    {
+        let process =
+            process("java", vec![site(stack, 65536, garbage)], &[("Allocator", &garbage)]);
+        assert_finds(&process, &[(Unexplained, "garbage")]);
+    }
 }
 
 #[test]

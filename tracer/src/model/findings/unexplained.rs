@@ -16,7 +16,10 @@ pub(super) fn find(accounts: &Accounts) -> Option<Finding> {
     let trend = Trend::of(process)?;
     let remainder = accounts.remainder(&trend)?;
     let rate = per_hour(remainder.bytes, remainder.duration);
-    let amount = amount(remainder.bytes, remainder.duration, rate);
+    let mut amount = amount(remainder.bytes, remainder.duration, rate);
+    if remainder.duration < trend.duration() {
+        amount = amount.replacen(" in ", " in the last ", 1);
+    }
     let finding = match accounts.holder(&remainder) {
         Some(group) => with_holder(accounts, group, &trend, remainder.bytes, &amount),
         None => without_holder(process, &remainder, &trend, &amount),
@@ -45,14 +48,21 @@ fn with_holder(
     let evidence = match accounts.rising_of(group).and_then(|rising| rising.doubt) {
         Some(Doubt::Filling) => "It is levelling off, as a cache does that is still filling.",
         Some(Doubt::Garbage) => "It may be garbage: no collection has shown that it is kept.",
+        Some(Doubt::Turnover) => {
+            "That code kept even more, but part of it replaces older blocks, as in a queue that falls behind or in a cache."
+        }
         _ if group.role == Role::Housekeeping => {
             "That is the runtime's own working memory, which grows as it warms up."
         }
         _ if is_few_blocks(group) => "It may be one large block that is gradually being filled.",
         _ => "That code's share rose too unevenly to call it a leak.",
     };
+    let holder = match group.role {
+        Role::Housekeeping => format!("the runtime's own memory ({place})"),
+        _ => format!("memory from {place}"),
+    };
     Finding {
-        text: format!("The process grew by {amount}, mostly in memory from {place}."),
+        text: format!("The process grew by {amount}, mostly in {holder}."),
         evidence: Some(evidence.into()),
         advice: Some(WATCH_LONGER.into()),
         ..group.finding(FindingKind::Unexplained, bytes)

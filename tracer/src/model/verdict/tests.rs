@@ -50,6 +50,14 @@ fn leaks_are_caught_with_their_rate_whenever_one_looks() {
 }
 
 #[test]
+fn a_site_that_was_flat_for_the_last_quarter_is_not_said_to_keep_rising() {
+    let paused = watch(32, 0, |t| ((t.min(27.0) + 2.0) / 4.0).floor() * MB).evidence;
+    assert!(paused.contains("though not in the last 5s"), "{paused}");
+    assert!(watch(32, 0, |t| t.min(24.0) * MB).evidence.starts_with("level at 24.0MB"));
+    assert!(watch(32, 0, |t| t * MB).evidence.contains("keeps rising"));
+}
+
+#[test]
 fn late_doubling_and_tiny_leaks_are_caught() {
     assert_eq!(watch(100, 0, |t| (t - 55.0).max(1.0) * MB).verdict, Verdict::Leak);
     assert_eq!(watch(20, 0, |t| t.log2().ceil().exp2() * MB).verdict, Verdict::Leak);
