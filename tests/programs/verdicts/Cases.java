@@ -23,6 +23,11 @@ public class Cases {
         reply = ByteBuffer.allocateDirect(24_000);
     }
 
+    /** Nobody calls end(), so each stream stays until a collection. */
+    static void garbageDeflaters(int step) {
+        if (step % 10 == 0) reply = new Deflater();
+    }
+
     static void heapCache(int step) {
         CACHE.put(step, new byte[10_000]);
         CACHE.remove(step - 1500);
@@ -36,6 +41,10 @@ public class Cases {
 
     static void directBuffers() {
         for (int i = 0; i < 4; i++) KEPT.add(ByteBuffer.allocateDirect(4096)); // culprit: directBuffers
+    }
+
+    static void largeBuffers(int step) {
+        if (step % 50 == 0) KEPT.add(ByteBuffer.allocateDirect(1 << 20)); // culprit: largeBuffers
     }
 
     static void deflaters(int step) {
@@ -61,9 +70,11 @@ public class Cases {
             serveRequest();
             switch (arguments[0]) {
                 case "garbageBuffers": garbageBuffers(); break;
+                case "garbageDeflaters": garbageDeflaters(step); break;
                 case "heapCache": heapCache(step); break;
                 case "bufferPool": bufferPool(); break;
                 case "directBuffers": directBuffers(); break;
+                case "largeBuffers": largeBuffers(step); break;
                 case "deflaters": deflaters(step); break;
                 case "heapObjects": heapObjects(); break;
                 default: throw new IllegalArgumentException(arguments[0]);

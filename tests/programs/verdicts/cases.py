@@ -38,7 +38,7 @@ def batches(step: int) -> None:
 
 
 def small_objects(step: int) -> None:
-    KEPT[step] = [{"step": step, "name": f"user{index}"} for index in range(40)]  # culprit: small_objects
+    KEPT[step] = [{"step": step, "name": f"user{index}"} for index in range(40)]
 
 
 def bodies(step: int) -> None:

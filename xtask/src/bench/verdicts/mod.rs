@@ -15,7 +15,7 @@ use self::subjects::{SUBJECTS, Truth};
 use super::measure::table;
 
 /// The subjects mostly sleep, so two cores carry this many.
-const AT_ONCE: usize = 19;
+const AT_ONCE: usize = 20;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -70,7 +70,9 @@ impl Trial {
                 first["frame"]["file"].as_str().is_some_and(|it| it.ends_with(self.service.file))
                     && first["frame"]["line"] == self.service.culprit_line()
             }
-            Truth::Mentions(words) => first["text"].as_str().is_some_and(|it| it.contains(words)),
+            Truth::Container(name) | Truth::Heap(name) => {
+                first["text"].as_str().is_some_and(|it| it.contains(name))
+            }
         }
     }
 }
@@ -105,7 +107,13 @@ pub fn run(options: &Options) -> Result<()> {
 fn print(trials: &[Trial]) {
     let mut by_file = BTreeMap::<&str, Vec<&Trial>>::new();
     trials.iter().for_each(|trial| by_file.entry(trial.service.file).or_default().push(trial));
-    table(&["Subjects", "True cause first", "And called a leak", "Innocent, given a leak"]);
+    table(&[
+        "Subjects",
+        "True cause first",
+        "By line or container",
+        "Called a leak",
+        "Innocent, given a leak",
+    ]);
     for (name, trials) in by_file.into_iter().chain([("All", trials.iter().collect())]) {
         let share = |innocent: bool, counts: fn(&Trial) -> bool| {
             let among = || trials.iter().filter(|it| (it.truth == Truth::Innocent) == innocent);
@@ -113,8 +121,12 @@ fn print(trials: &[Trial]) {
             format!("{part} of {all}, {:.1}%", 100.0 * part as f64 / all.max(1) as f64)
         };
         let named = share(false, Trial::is_right);
+        let exactly = share(false, |it| it.is_right() && !matches!(it.truth, Truth::Heap(_)));
         let as_leak = share(false, |it| it.is_right() && it.findings[0]["kind"] == "leak");
-        println!("| {name} | {named} | {as_leak} | {} |", share(true, Trial::has_a_leak));
+        println!(
+            "| {name} | {named} | {exactly} | {as_leak} | {} |",
+            share(true, Trial::has_a_leak)
+        );
     }
     table(&["Misjudged", "Round", "Findings"]);
     for trial in trials.iter().filter(|trial| !trial.is_right()) {

@@ -1,6 +1,6 @@
 //! The scoreboard's subjects. To add one, write its case in `tests/programs/verdicts` and a row here.
 
-use Truth::{Innocent, Line, Mentions};
+use Truth::{Container, Heap, Innocent, Line};
 
 /// What the first finding must say.
 #[derive(Clone, Copy, PartialEq)]
@@ -9,8 +9,10 @@ pub enum Truth {
     Innocent,
     /// Its frame is the line that the source marks as the culprit.
     Line,
-    /// Its sentence has these words, for objects that no stack can lead to.
-    Mentions(&'static str),
+    /// Its sentence names this container, of objects that no stack can lead to.
+    Container(&'static str),
+    /// Its sentence names this heap, whose objects are neither traced nor read.
+    Heap(&'static str),
 }
 
 pub const SUBJECTS: &[(&str, &str, Truth)] = &[
@@ -34,21 +36,23 @@ pub const SUBJECTS: &[(&str, &str, Truth)] = &[
     ("cases.rs", "ring", Innocent),
     ("cases.rs", "flushes", Innocent),
     ("cases.rs", "filling_cache", Innocent),
-    ("cases.py", "small_objects", Mentions("Python heap")),
-    ("cases.py", "bodies", Mentions("python3")),
-    ("cases.py", "zlib_streams", Mentions("libz")),
+    ("cases.py", "small_objects", Container("KEPT")),
+    ("cases.py", "bodies", Line),
+    ("cases.py", "zlib_streams", Line),
     ("cases.py", "lru_cache", Innocent),
     ("cases.py", "cyclic_garbage", Innocent),
     ("cases.py", "batches", Innocent),
-    ("Cases.java", "directBuffers", Mentions("direct buffers")),
-    ("Cases.java", "deflaters", Mentions("libz")),
-    ("Cases.java", "heapObjects", Mentions("Java heap")),
+    ("Cases.java", "directBuffers", Line),
+    ("Cases.java", "largeBuffers", Line),
+    ("Cases.java", "deflaters", Line),
+    ("Cases.java", "heapObjects", Heap("Java heap")),
+    ("Cases.java", "garbageDeflaters", Innocent),
     ("Cases.java", "garbageBuffers", Innocent),
     ("Cases.java", "heapCache", Innocent),
     ("Cases.java", "bufferPool", Innocent),
-    ("cases.js", "objects", Mentions("V8 heap")),
+    ("cases.js", "objects", Heap("V8 heap")),
     ("cases.js", "buffers", Line),
-    ("cases.js", "listeners", Mentions("V8 heap")),
+    ("cases.js", "listeners", Heap("V8 heap")),
     ("cases.js", "garbageBuffers", Innocent),
     ("cases.js", "objectCache", Innocent),
     ("cases.js", "batches", Innocent),
