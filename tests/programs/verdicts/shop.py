@@ -59,6 +59,8 @@ def make_requests(port: int, attached_at: int) -> None:
             connection.request("GET", "/")
             connection.getresponse().read()
             connection.close()
+            if sys.argv[1] == "recent_only":
+                del EMBEDDINGS[:-20], CATALOGUES[:-20], THUMBNAILS[:-20]
 
 
 def start_client(worker: Worker) -> None:

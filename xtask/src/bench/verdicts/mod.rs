@@ -51,7 +51,10 @@ impl Trial {
         let trace = Trace::start(nmt_trace().args(["why", &pid, "--format", "json"]));
         subject.resume();
         let report = trace.wait();
-        self.findings = report.books()["findings"].as_array().expect("findings").clone();
+        // A server's master has none, and its worker has them all.
+        for books in report.processes() {
+            self.findings.extend_from_slice(books["findings"].as_array().expect("findings"));
+        }
         if let Some(directory) = &options.keep {
             let file = directory.join(format!("{}-{}.json", self.name(), self.round));
             fs::write(file, report.stdout).expect("save the snapshot");
@@ -67,8 +70,12 @@ impl Trial {
         match self.truth {
             Truth::Innocent => !self.has_a_leak(),
             Truth::Line => {
-                first["frame"]["file"].as_str().is_some_and(|it| it.ends_with(self.service.file))
-                    && first["frame"]["line"] == self.service.culprit_line()
+                let lines = self.service.culprit_lines();
+                let frames = self.findings.iter().take(lines.len()).map(|it| &it["frame"]);
+                let is_own = |frame: &&Value| {
+                    frame["file"].as_str().is_some_and(|it| it.ends_with(self.service.file))
+                };
+                lines.iter().all(|&line| frames.clone().filter(is_own).any(|it| it["line"] == line))
             }
             Truth::Container(name) | Truth::Heap(name) => {
                 first["text"].as_str().is_some_and(|it| it.contains(name))

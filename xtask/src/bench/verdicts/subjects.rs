@@ -7,7 +7,7 @@ use Truth::{Container, Heap, Innocent, Line};
 pub enum Truth {
     /// Anything but a leak.
     Innocent,
-    /// Its frame is the line that the source marks as the culprit.
+    /// Its frame is the line that the source marks as the culprit. Several take a finding each.
     Line,
     /// Its sentence names this container, of objects that no stack can lead to.
     Container(&'static str),
@@ -42,6 +42,8 @@ pub const SUBJECTS: &[(&str, &str, Truth)] = &[
     ("cases.py", "lru_cache", Innocent),
     ("cases.py", "cyclic_garbage", Innocent),
     ("cases.py", "batches", Innocent),
+    ("shop.py", "gunicorn", Line),
+    ("shop.py", "recent_only", Innocent),
     ("Cases.java", "directBuffers", Line),
     ("Cases.java", "largeBuffers", Line),
     ("Cases.java", "deflaters", Line),
