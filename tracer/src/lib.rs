@@ -12,7 +12,6 @@ pub mod bpf;
 
 pub mod hotspot;
 
-#[allow(dead_code, unused_imports, reason = "for the tracing core")]
 mod runtimes;
 
 mod census;

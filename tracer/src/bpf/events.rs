@@ -34,6 +34,7 @@ struct State {
     diagnostics: EbpfLogger<&'static dyn log::Log>,
     queue: VecDeque<Message>,
     queued_bytes: usize,
+    is_woken: bool,
 }
 
 impl Inbox {
@@ -41,8 +42,13 @@ impl Inbox {
         let fd = super::map_fd(ebpf, "EVENTS")?.try_clone_to_owned()?;
         let ring = RingBuf::try_from(ebpf.take_map("EVENTS").context("no event buffer")?)?;
         let diagnostics = EbpfLogger::init(ebpf)?;
-        let state =
-            Mutex::new(State { ring, diagnostics, queue: VecDeque::new(), queued_bytes: 0 });
+        let state = Mutex::new(State {
+            ring,
+            diagnostics,
+            queue: VecDeque::new(),
+            queued_bytes: 0,
+            is_woken: false,
+        });
         let inbox = Arc::new(Self { state, arrived: Condvar::new() });
         let weak = Arc::downgrade(&inbox);
         std::thread::Builder::new()
@@ -59,10 +65,17 @@ impl Inbox {
         std::mem::take(&mut state.queue)
     }
 
+    /// Ends the present or the next wait.
+    pub(crate) fn wake(&self) {
+        self.state.lock().unwrap().is_woken = true;
+        self.arrived.notify_all();
+    }
+
     /// Returns when there are events, or after `timeout`.
     pub fn wait(&self, timeout: Duration) {
         let state = self.state.lock().unwrap();
-        drop(self.arrived.wait_timeout_while(state, timeout, |state| state.queue.is_empty()));
+        let is_idle = |state: &mut State| state.queue.is_empty() && !state.is_woken;
+        self.arrived.wait_timeout_while(state, timeout, is_idle).unwrap().0.is_woken = false;
     }
 }
 

@@ -10,6 +10,7 @@ use aya_obj::generated::bpf_cmd;
 use tracer_common::event::Event;
 use tracer_common::jvm::ClassSamples;
 use tracer_common::ledger::{Account, Block, Cohort, Pool, Site};
+use tracer_common::runtimes::LAYOUT_WORDS;
 use tracer_common::table::Page;
 
 use super::sys::bpf;
@@ -26,7 +27,20 @@ macro_rules! plain {
         unsafe impl Plain for $name {}
     )*};
 }
-plain!((), u32, u64, Account, Block, ClassSamples, Cohort, Pool, Site, Page, Event);
+plain!(
+    (),
+    u32,
+    u64,
+    [u64; LAYOUT_WORDS],
+    Account,
+    Block,
+    ClassSamples,
+    Cohort,
+    Pool,
+    Site,
+    Page,
+    Event
+);
 
 /// The value at the start of `bytes`.
 pub fn decode<T: Plain>(bytes: &[u8]) -> Option<T> {

@@ -6,6 +6,7 @@ mod btf;
 mod events;
 mod map;
 mod multi;
+mod point;
 pub mod preflight;
 mod registers;
 mod shelf;
@@ -25,14 +26,17 @@ use nix::time::{ClockId, clock_gettime};
 use tracer_common::jvm::ClassSamples;
 use tracer_common::kernel::Setup;
 use tracer_common::ledger::{Account, Block, Cohort, Pool, Site};
+use tracer_common::runtimes::LAYOUT_WORDS;
 
 pub use events::{Inbox, Message};
 pub use map::{Map, Plain};
+pub use point::Point;
 pub(crate) use registers::RegisterReader;
 pub use shelf::BookSlot;
 pub use syscalls::SyscallProbes;
 pub use tables::{Table, Tables};
-pub use uprobes::{Links, Point, Scope, Uprobes};
+pub(crate) use uprobes::SESSION_PROGRAM;
+pub use uprobes::{Links, Scope, Uprobes};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("tracer.bpf.o");
 
@@ -56,6 +60,8 @@ pub struct Kernel {
     pub java_classes: Map<u64, ClassSamples>,
     /// Its values are the kernel side's own business.
     pub threads: Map<u64, ()>,
+    pub(crate) known_files: Map<u64, u64>,
+    pub(crate) runtime_layouts: Map<u64, [u64; LAYOUT_WORDS]>,
     pub tables: Arc<Tables>,
     pub uprobes: Uprobes,
     pub inbox: Arc<Inbox>,
@@ -99,9 +105,11 @@ impl Kernel {
             jvm_arenas: Map::open(&ebpf, "JVM_ARENAS")?,
             java_classes: Map::open(&ebpf, "JAVA_CLASSES")?,
             threads: Map::open(&ebpf, "THREADS")?,
+            known_files: Map::open(&ebpf, "KNOWN_FILES")?,
+            runtime_layouts: Map::open(&ebpf, "RUNTIME_LAYOUTS")?,
             tables: Tables::new(Map::open(&ebpf, "TABLES")?),
             inbox: Inbox::start(&mut ebpf)?,
-            uprobes: Uprobes::new(ebpf, linked),
+            uprobes: Uprobes::new(ebpf, linked)?,
         })
     }
 

@@ -6,22 +6,36 @@ use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya_obj::Object;
 use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_prog_type};
 
+use super::point::Point;
 use super::sys::create;
-use super::uprobes::Point;
 
-const ATTACH_TYPE: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+const MULTI: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+const SESSION: u32 = 57;
 const RETURN_PROBES: u32 = 1;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum When {
+    Entry,
+    Return,
+    /// At the entry, and at the return if the program then asks for that (Linux 6.13).
+    Session,
+}
+
+type Program = Arc<OnceLock<Result<OwnedFd, i32>>>;
 
 pub struct Linked {
     object: Object,
     btf: OwnedFd,
-    loaded: HashMap<&'static str, OwnedFd>,
+    /// Each is loaded on first use. The lock is not held for that, as the verifier takes its time.
+    loaded: Mutex<HashMap<(&'static str, u32), Program>>,
+    pub has_sessions: bool,
 }
 
 impl Linked {
@@ -45,50 +59,54 @@ impl Linked {
         object.relocate_maps(maps.collect::<Result<Vec<_>>>()?.into_iter(), &code)?;
         object.relocate_calls(&code)?;
 
-        let mut linked = Self { object, btf, loaded: HashMap::new() };
+        let linked = Self { object, btf, loaded: Mutex::default(), has_sessions: false };
         // A directory cannot be probed; what counts is which argument the kernel finds fault with.
-        let mut refusal = |pid| {
+        let refusal = |when, pid| {
             let point = [Point { file_offset: 0, cookie: 0 }];
-            linked.link("on_nothing", false, c"/", &point, pid).err()?.raw_os_error()
+            linked.link("on_nothing", when, c"/", &point, pid).err()?.raw_os_error()
         };
-        let usable = refusal(std::process::id()) == Some(libc::EBADF)
-            && refusal(u32::MAX) == Some(libc::EINVAL);
-        Ok(usable.then_some(linked))
+        let is_known = |when| refusal(when, std::process::id()) == Some(libc::EBADF);
+        let usable = is_known(When::Entry) && refusal(When::Entry, u32::MAX) == Some(libc::EINVAL);
+        let has_sessions = usable && is_known(When::Session);
+        Ok(usable.then_some(Self { has_sessions, ..linked }))
     }
 
-    pub fn programs(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.loaded.values().map(AsFd::as_fd)
+    pub fn sum_over_programs(&self, figure: impl Fn(BorrowedFd) -> u64) -> u64 {
+        let loaded = self.loaded.lock().unwrap();
+        loaded.values().filter_map(|it| it.get()?.as_ref().ok()).map(|fd| figure(fd.as_fd())).sum()
     }
 
     pub fn link(
-        &mut self,
-        program: &'static str,
-        on_return: bool,
+        &self,
+        name: &'static str,
+        when: When,
         path: &CStr,
         points: &[Point],
         pid: u32,
     ) -> io::Result<OwnedFd> {
         assert_ne!(pid, 0, "pid 0 would probe every process");
-        if !self.loaded.contains_key(program) {
-            self.loaded.insert(program, self.load(program)?);
-        }
+        let attach_type = if when == When::Session { SESSION } else { MULTI };
+        let program = self.loaded.lock().unwrap().entry((name, attach_type)).or_default().clone();
+        let errno = |error: io::Error| error.raw_os_error().unwrap_or(libc::ENOENT);
+        let program = program.get_or_init(|| self.load(name, attach_type).map_err(errno));
+        let program = program.as_ref().map_err(|&errno| io::Error::from_raw_os_error(errno))?;
         let (offsets, cookies): (Vec<u64>, Vec<u64>) =
             points.iter().map(|point| (point.file_offset, point.cookie)).unzip();
         // SAFETY: the path and both arrays outlive the call, and their length is given.
         unsafe {
             create(bpf_cmd::BPF_LINK_CREATE, |attr| {
-                attr.link_create.__bindgen_anon_1.prog_fd = self.loaded[program].as_raw_fd() as u32;
-                attr.link_create.attach_type = ATTACH_TYPE;
+                attr.link_create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
+                attr.link_create.attach_type = attach_type;
                 let link = &mut attr.link_create.__bindgen_anon_3.uprobe_multi;
                 (link.path, link.pid) = (path.as_ptr() as u64, pid);
                 (link.offsets, link.cookies) = (offsets.as_ptr() as u64, cookies.as_ptr() as u64);
                 link.cnt = points.len() as u32;
-                link.flags = if on_return { RETURN_PROBES } else { 0 };
+                link.flags = if when == When::Return { RETURN_PROBES } else { 0 };
             })
         }
     }
 
-    fn load(&self, name: &str) -> io::Result<OwnedFd> {
+    fn load(&self, name: &str, attach_type: u32) -> io::Result<OwnedFd> {
         let program = self.object.programs.get(name).ok_or(io::ErrorKind::NotFound)?;
         let function = &self.object.functions[&program.function_key()];
         let (function_info, name) = (function.func_info.func_info_bytes(), CString::new(name)?);
@@ -97,7 +115,7 @@ impl Linked {
             create(bpf_cmd::BPF_PROG_LOAD, |attr| {
                 let load = &mut attr.__bindgen_anon_3;
                 load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
-                load.expected_attach_type = ATTACH_TYPE;
+                load.expected_attach_type = attach_type;
                 load.insns = function.instructions.as_ptr() as u64;
                 load.insn_cnt = function.instructions.len() as u32;
                 load.license = program.license.as_ptr() as u64;

@@ -1,30 +1,22 @@
 //! Placing uprobes, always for one process.
 
+use std::collections::HashSet;
 use std::ffi::CString;
 use std::fs::File;
 use std::num::NonZeroU32;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::programs::uprobe::{UProbeAttachLocation, UProbeAttachPoint, UProbeScope};
-use aya::programs::{ProbeKind, UProbe};
+use aya::programs::{ProbeKind, Program, UProbe};
 
-use super::multi::Linked;
-use crate::elf::Probe;
+use super::multi::{Linked, When};
+use super::point::Point;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Point {
-    pub file_offset: u64,
-    pub cookie: u64,
-}
-
-impl From<Probe> for Point {
-    fn from(probe: Probe) -> Self {
-        Self { file_offset: probe.file_offset, cookie: probe.cookie.0 }
-    }
-}
+/// The program that runs at both the entry and the return of a function. It needs uprobe sessions.
+pub const SESSION_PROGRAM: &str = "on_call_or_return";
 
 /// The process to probe, and the thread of it that the probes hang on: they go silent when it ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,24 +36,44 @@ impl Links {
 }
 
 pub struct Uprobes {
-    programs: Mutex<(Ebpf, Option<Linked>)>,
+    /// Held while aya loads a program or places probes, which is slow.
+    ebpf: Mutex<Ebpf>,
+    loaded_by_aya: Mutex<Vec<OwnedFd>>,
+    linked: Option<Linked>,
+    return_programs: HashSet<String>,
 }
 
 impl Uprobes {
-    pub(super) fn new(ebpf: Ebpf, linked: Option<Linked>) -> Self {
-        Self { programs: Mutex::new((ebpf, linked)) }
+    pub(super) fn new(ebpf: Ebpf, linked: Option<Linked>) -> Result<Self> {
+        let loaded = ebpf.programs().filter_map(|(_, program)| program.fd().ok());
+        let loaded = loaded.map(|fd| fd.as_fd().try_clone_to_owned()).collect::<Result<_, _>>()?;
+        let is_for_returns = |(_, program): &(&str, &Program)| matches!(program, Program::UProbe(it) if matches!(it.kind(), ProbeKind::Return));
+        let return_programs =
+            ebpf.programs().filter(is_for_returns).map(|it| it.0.into()).collect();
+        let (ebpf, loaded_by_aya) = (Mutex::new(ebpf), Mutex::new(loaded));
+        Ok(Self { ebpf, loaded_by_aya, linked, return_programs })
     }
 
     /// Whether a forked child keeps paying for probes that it inherits but that are not for it.
     pub fn outlast_a_fork(&self) -> bool {
-        self.programs.lock().unwrap().1.is_some()
+        self.linked.is_some()
+    }
+
+    /// Whether [`SESSION_PROGRAM`] can be attached in this scope.
+    pub(crate) fn has_sessions(&self, scope: Scope) -> bool {
+        self.linked_for(scope).is_some_and(|it| it.has_sessions)
     }
 
     /// Over every loaded program of the object, the tracepoints' too.
     pub(super) fn sum_over_programs(&self, figure: impl Fn(BorrowedFd) -> u64) -> u64 {
-        let (ebpf, linked) = &*self.programs.lock().unwrap();
-        let by_aya = ebpf.programs().filter_map(|(_, program)| Some(program.fd().ok()?.as_fd()));
-        by_aya.chain(linked.iter().flat_map(Linked::programs)).map(figure).sum()
+        let by_aya: u64 =
+            self.loaded_by_aya.lock().unwrap().iter().map(|it| figure(it.as_fd())).sum();
+        by_aya + self.linked.as_ref().map_or(0, |linked| linked.sum_over_programs(figure))
+    }
+
+    /// A multi-uprobe link can only hang on the main thread.
+    fn linked_for(&self, scope: Scope) -> Option<&Linked> {
+        self.linked.as_ref().filter(|_| scope.thread == scope.pid)
     }
 
     /// Runs a program of the kernel object at each point of `file`.
@@ -77,16 +89,21 @@ impl Uprobes {
             return Ok(links);
         }
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-        let (ebpf, linked) = &mut *self.programs.lock().unwrap();
-        let program: &mut UProbe = super::program(ebpf, name)?.try_into()?;
-        if let Some(linked) = linked.as_mut().filter(|_| scope.thread == scope.pid) {
-            let on_return = matches!(program.kind(), ProbeKind::Return);
-            let link = linked.link(name, on_return, &CString::new(path)?, points, scope.pid);
+        if let Some(linked) = self.linked_for(scope) {
+            let when = match name {
+                SESSION_PROGRAM => When::Session,
+                _ if self.return_programs.contains(name) => When::Return,
+                _ => When::Entry,
+            };
+            let link = linked.link(name, when, &CString::new(path)?, points, scope.pid);
             links.0.push(Box::new(link.with_context(|| format!("cannot attach {name}"))?));
             return Ok(links);
         }
+        let mut ebpf = self.ebpf.lock().unwrap();
+        let program: &mut UProbe = super::program(&mut ebpf, name)?.try_into()?;
         if program.fd().is_err() {
             program.load()?;
+            self.loaded_by_aya.lock().unwrap().push(program.fd()?.as_fd().try_clone_to_owned()?);
         }
         let thread = NonZeroU32::new(scope.thread).context("pid 0 is no process")?;
         for point in points {

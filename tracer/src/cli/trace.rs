@@ -20,7 +20,7 @@ use crate::model::snapshot::{Level, Snapshot};
 use crate::model::words::span;
 use crate::process::{self, Launch, Running};
 use crate::render::{self, remarks};
-use crate::tracing::{Config, Depth, Plan, SyscallProbes, Tracer};
+use crate::tracing::{Config, Depth, Plan, RiskyReturnProbes, SyscallProbes, Tracer};
 
 /// How soon a signal is noticed.
 const POLL: Duration = Duration::from_millis(20);
@@ -70,6 +70,8 @@ pub struct Args {
     pub(super) output: OutputArgs,
     #[command(flatten)]
     pub(super) view: ViewArgs,
+    #[arg(skip = RiskyReturnProbes::Warn)]
+    pub(super) risky_return_probes: RiskyReturnProbes,
 }
 
 impl Args {
@@ -115,7 +117,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     // The command is forked before there are threads, handlers or raised limits to inherit.
     let launch = launching.then(|| Launch::prepare(&args.command)).transpose()?;
     let interrupt = Interrupt::listen(launch.as_ref().map(Launch::pid))?;
-    let tracer = Tracer::start(config)?;
+    let tracer = Tracer::start_with(config, args.risky_return_probes)?;
     args.pid.iter().try_for_each(|&pid| tracer.attach(pid, plan))?;
     let command = launch.map(|launch| JobControl::around(|| tracer.launch(launch, plan)));
     let command = command.transpose()?;

@@ -10,6 +10,7 @@ use super::output::OutputArgs;
 use super::trace;
 use super::values::{self, Overhead};
 use super::view::{OrderArgs, ViewArgs};
+use crate::tracing::RiskyReturnProbes;
 
 /// The options of the main command that `why` stands for, besides its own.
 const IMPLIED: &[&str] = &["--level", "detail", "--follow-forks", "--census"];
@@ -45,6 +46,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     implied.max_overhead = args.max_overhead;
     implied.census.time = Some(CENSUS_TIME);
     implied.output = args.output;
+    implied.risky_return_probes = RiskyReturnProbes::Avoid;
     implied.view = ViewArgs { brief: true, order: args.order };
     trace::run(implied)
 }

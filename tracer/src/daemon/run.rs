@@ -18,7 +18,7 @@ use super::series::Limits;
 use super::store::Store;
 use super::watch::Watch;
 use super::{control, http, socket};
-use crate::tracing::{Config, Plan, Tracer};
+use crate::tracing::{Config, Plan, RiskyReturnProbes, Tracer};
 
 pub struct Settings {
     pub selector: Selector,
@@ -41,7 +41,8 @@ pub fn run(settings: Settings) -> Result<()> {
     http.set_nonblocking(true)?;
     let store = Store::open(&settings.state_dir, settings.state_bytes)?;
 
-    let watch = Arc::new(Watch::new(Tracer::start(settings.engine)?, settings.plan));
+    let tracer = Tracer::start_with(settings.engine, RiskyReturnProbes::Avoid)?;
+    let watch = Arc::new(Watch::new(tracer.clone(), settings.plan));
     let archive = Archive::new(store, watch.clone());
     let monitor = GrowthMonitor::new(watch.clone(), archive.clone(), settings.policy);
     let scanner = Scanner::start(watch.clone(), discovery, archive, &settings.selector.pid)?;
@@ -50,6 +51,8 @@ pub fn run(settings: Settings) -> Result<()> {
     let parts = Parts { watch, scanner, monitor, http, control };
     let result = runtime.block_on(parts.serve(settings.series, settings.socket));
     runtime.shutdown_background();
+    // A request that is still being served holds a handle.
+    tracer.stop();
     result
 }
 

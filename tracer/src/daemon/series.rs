@@ -34,7 +34,7 @@ pub struct Figures {
 impl Figures {
     pub fn of(process: &Process, usage: &Usage) -> Self {
         // Frozen figures would pass for current ones.
-        let live = matches!(process.malloc_state, MallocState::Exact | MallocState::Estimated);
+        let live = !matches!(process.malloc_state, MallocState::Frozen | MallocState::Untraced);
         let malloc = if live { usage.malloc } else { Default::default() };
         Self {
             reserved: usage.mmap.reserved,

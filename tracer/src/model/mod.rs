@@ -8,7 +8,7 @@ pub(crate) mod code;
 pub mod diff;
 pub mod finding;
 pub mod findings;
-mod floors;
+pub(crate) mod floors;
 mod frame;
 pub mod history;
 pub mod jvm;

@@ -31,6 +31,8 @@ pub struct Tally {
     pub peak_committed: u64,
     /// The lowest `committed` since [`Regions::take_floors`].
     floor: u64,
+    /// The total's peak at the last change, and `committed` at the moment of that peak.
+    at_peak: (u64, u64),
 }
 
 impl Tally {
@@ -130,6 +132,27 @@ impl Regions {
         );
     }
 
+    /// Like `reassign`, for pages that were `to`'s all along, and so leave no peak with `from`.
+    /// Returns what has moved.
+    pub(crate) fn correct_owner(&mut self, range: Range<u64>, from: Owner, to: Owner) -> Tally {
+        let tally = |regions: &Self| regions.owners.get(&from).copied().unwrap_or_default();
+        let before = tally(self);
+        self.reassign(range, |owner| owner == from, to);
+        let after = tally(self);
+        let (reserved, committed) =
+            (before.reserved - after.reserved, before.committed - after.committed);
+        if let Some(left) = self.owners.get_mut(&from) {
+            left.peak_committed = left.peak_committed.saturating_sub(committed);
+        }
+        Tally { reserved, committed, ..Tally::default() }
+    }
+
+    /// What an owner or a source had committed when the total was at its peak.
+    pub(crate) fn committed_at_peak(&self, tally: Tally) -> u64 {
+        let (peak, committed_then) = tally.at_peak;
+        if peak == self.total.peak_committed { committed_then } else { tally.committed }
+    }
+
     /// Makes the ranges and their access those of `truth`, which is in order. Known owners stay.
     /// Returns the ranges that were missing.
     pub fn reconcile(&mut self, truth: &[Piece]) -> Vec<Range<u64>> {
@@ -164,7 +187,7 @@ impl Regions {
         self.sources.retain(|_, tally| tally.reserved != 0);
     }
 
-    /// Forgets peaks, and owners that hold nothing: for books that begin now.
+    /// Forgets peaks, and owners that hold nothing: for figures that begin now.
     pub fn restart_peaks(&mut self) {
         self.unsettled.clear();
         self.owners.retain(|_, tally| tally.reserved != 0);
@@ -172,6 +195,7 @@ impl Regions {
         let parts = self.owners.values_mut().chain(self.sources.values_mut());
         for tally in parts.chain([&mut self.total]) {
             (tally.peak_committed, tally.floor) = (tally.committed, tally.committed);
+            tally.at_peak = (0, 0);
         }
     }
 
@@ -187,7 +211,11 @@ impl Regions {
     fn count(&mut self, label: Label, bytes: u64) {
         let owner = self.owners.entry(label.owner).or_default();
         let source = self.sources.entry(label.source()).or_default();
+        let peak = self.total.peak_committed;
         for tally in [&mut self.total, owner, source] {
+            if tally.at_peak.0 != peak {
+                tally.at_peak = (peak, tally.committed);
+            }
             tally.reserved = tally.reserved.wrapping_add(bytes);
             tally.committed = tally.committed.wrapping_add(if label.committed { bytes } else { 0 });
         }
@@ -222,7 +250,7 @@ mod tests {
         ) {
             let mut regions = Regions::default();
             let mut pages: Vec<Option<Label>> = vec![None; PAGES as usize];
-            let mut peaks = [0; 4];
+            let (mut peaks, mut at_peak) = ([0; 4], [0; 3]);
             for (operation, a, b, new) in steps {
                 let range = a.min(b)..a.max(b);
                 let protect = |label| Label { committed: new.committed, ..label };
@@ -242,6 +270,16 @@ mod tests {
                         _ => *label,
                     };
                     prop_assert_eq!(regions.at(page).map(|piece| piece.1), *label);
+                }
+                let committed = |index| {
+                    pages.iter().flatten().filter(|it| it.committed && it.owner.0 == index).count()
+                };
+                if (0..3).map(committed).sum::<usize>() as u64 > peaks[3] {
+                    at_peak = [0, 1, 2].map(committed);
+                }
+                for (owner, &tally) in regions.owners() {
+                    let expected = at_peak[owner.0 as usize] as u64;
+                    prop_assert_eq!(regions.committed_at_peak(tally), expected);
                 }
                 for (index, peak) in (0..).zip(&mut peaks) {
                     let own = pages.iter().flatten().filter(|it| index == 3 || it.owner.0 == index);

@@ -86,6 +86,9 @@ pub struct Process {
     /// How many blocks from before attach have been freed since; unknown while sampling.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub earlier_frees: Option<u64>,
+    /// What the process ran before its last exec, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_programs: Vec<EarlierProgram>,
     /// The allocators whose functions are traced.
     #[serde(default)]
     pub allocators: Vec<String>,
@@ -162,6 +165,8 @@ pub enum MallocState {
     Estimated,
     /// As they stood when the probes were removed.
     Frozen,
+    /// Exact for the allocators that are traced, but another one serves the program too, or may.
+    Partial,
     #[default]
     Untraced,
 }
@@ -207,6 +212,15 @@ pub struct Cost {
     pub cpu_nanos: u64,
     /// `cpu_nanos` over the time traced: 0.1 is a tenth of one core.
     pub share_of_core: f64,
+}
+
+/// A program that a process replaced with an exec.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct EarlierProgram {
+    pub comm: String,
+    pub ended_at: Timestamp,
+    pub peak_committed: u64,
+    pub peak_malloc_bytes: Option<u64>,
 }
 
 /// How a process ended.

@@ -64,7 +64,6 @@ impl Recorder {
     }
 
     /// Adds the process's resident anonymous bytes plus swap to the reading just recorded.
-    #[cfg_attr(not(test), allow(dead_code, reason = "the tracer is about to call it"))]
     pub(crate) fn record_anonymous(&mut self, bytes: u64) {
         if let Some(last) = self.anonymous.last_mut() {
             *last = Some(bytes);
@@ -72,7 +71,6 @@ impl Recorder {
     }
 
     /// Adds freshly read resident bytes to the reading just recorded. A category that is left out has none.
-    #[cfg_attr(not(test), allow(dead_code, reason = "the tracer is about to call it"))]
     pub(crate) fn record_resident<'a>(&mut self, values: impl IntoIterator<Item = (&'a str, u64)>) {
         let values: BTreeMap<&str, u64> = values.into_iter().collect();
         for (name, points) in &mut self.series {

@@ -20,4 +20,5 @@ pub use hold::Holder;
 pub(crate) use inherited::is_ignored;
 pub use launch::{Launch, Running};
 pub use maps::Mapping;
+pub(crate) use target::is_running;
 pub use target::{Target, View, Vitals, check};

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use procfs::FromRead;
@@ -14,6 +15,14 @@ use super::target::View;
 use super::{status, title};
 use crate::model::pages::{Pages, Residency};
 use crate::model::regions::{Regions, Source};
+
+/// How long resident figures stay fresh, for everyone who reads them unasked.
+///
+/// A reading holds up the process's own mapping calls for about 6 ms a resident gigabyte and 4 µs a
+/// mapping. This rest keeps that to a hundredth of the time.
+pub(crate) fn rest(resident_bytes: u64, mappings: usize) -> Duration {
+    Duration::from_micros((resident_bytes >> 20) * 600 + mappings as u64 * 400)
+}
 
 /// `mappings` come from `smaps`.
 pub(crate) fn read(view: View, mappings: &[Mapping], regions: &Regions) -> io::Result<Residency> {

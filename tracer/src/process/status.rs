@@ -14,7 +14,6 @@ pub(crate) fn read(view: View) -> Option<Status> {
 }
 
 /// Anonymous memory in RAM, in swap and in hugetlb pages.
-#[allow(dead_code, reason = "the tracer is about to call it")]
 pub(crate) fn anonymous(view: View) -> Option<u64> {
     let status = read(view)?;
     Some((status.rssanon? + status.vmswap.unwrap_or(0) + status.hugetlbpages.unwrap_or(0)) * 1024)

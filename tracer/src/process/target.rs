@@ -1,7 +1,7 @@
 //! A process as /proc shows it.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
@@ -41,8 +41,17 @@ pub fn check(pid: u32) -> Result<()> {
     Target::open(pid).map(drop)
 }
 
+/// Whether any thread of the process with this pid is alive.
+pub(crate) fn is_running(pid: u32) -> bool {
+    stat(pid).is_some_and(|stat| Target { pid, start_ticks: stat.starttime }.view().is_some())
+}
+
 fn stat(thread: u32) -> Option<Stat> {
     Stat::from_file(format!("/proc/{thread}/task/{thread}/stat")).ok()
+}
+
+fn link_to(handle: &File) -> String {
+    format!("/proc/self/fd/{}", handle.as_raw_fd())
 }
 
 /// The last number on a line of `status`.
@@ -53,6 +62,11 @@ fn status_number(thread: u32, key: &str) -> Option<u32> {
 }
 
 impl Target {
+    #[cfg(test)]
+    pub(crate) fn imaginary(pid: u32) -> Self {
+        Self { pid, start_ticks: 0 }
+    }
+
     pub fn open(pid: u32) -> Result<Self> {
         let found = stat(pid).zip(status_number(pid, "Tgid:"));
         let (stat, process) = found
@@ -141,9 +155,8 @@ impl View {
     }
 
     pub fn is_32_bit(self) -> bool {
-        let mut magic = [0; 5];
-        let read = File::open(self.path("exe")).and_then(|mut exe| exe.read_exact(&mut magic));
-        read.is_ok() && magic == *b"\x7fELF\x01"
+        // Its file would say so too, but may be on a file system that hangs.
+        stat(self.thread).is_some_and(|stat| (1..1 << 32).contains(&stat.startstack))
     }
 
     pub fn mappings(self) -> io::Result<Vec<Mapping>> {
@@ -168,10 +181,21 @@ impl View {
 
     /// Opens it, unless it is a device or the like, for which even that may have effects.
     pub(crate) fn open_mapped(self, mapping: &Mapping) -> Option<File> {
-        let path = self.mapped_file(mapping);
-        let handle = File::options().read(true).custom_flags(libc::O_PATH).open(path).ok()?;
-        handle.metadata().ok().filter(fs::Metadata::is_file)?;
-        File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok()
+        Self::open_regular(&self.mapped_handle(mapping).ok()?).ok()?
+    }
+
+    /// Refers to the mapped file without opening it.
+    pub(crate) fn mapped_handle(self, mapping: &Mapping) -> io::Result<File> {
+        File::options().read(true).custom_flags(libc::O_PATH).open(self.mapped_file(mapping))
+    }
+
+    /// Opens what a handle refers to, if that is a regular file.
+    pub(crate) fn open_regular(handle: &File) -> io::Result<Option<File>> {
+        handle.metadata()?.is_file().then(|| File::open(link_to(handle))).transpose()
+    }
+
+    pub(crate) fn path_of(handle: &File) -> io::Result<PathBuf> {
+        fs::read_link(link_to(handle))
     }
 
     /// Keeps the process's root directory reachable after its end.

@@ -110,6 +110,7 @@ fn inexactness(state: MallocState) -> Option<&'static str> {
     match state {
         MallocState::Estimated => Some("estimated"),
         MallocState::Frozen => Some("frozen"),
+        MallocState::Partial => Some("partial"),
         MallocState::Exact | MallocState::Untraced => None,
     }
 }

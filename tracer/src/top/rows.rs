@@ -122,10 +122,10 @@ pub fn site_key(site: &Site) -> u64 {
     key((site.kind, &site.category, &site.label, places))
 }
 
-/// `~` before a malloc figure that is estimated or frozen.
+/// `~` before a malloc figure that is estimated, frozen or partial.
 fn mark(process: &Process) -> &'static str {
     match process.malloc_state {
-        MallocState::Estimated | MallocState::Frozen => "~",
+        MallocState::Estimated | MallocState::Frozen | MallocState::Partial => "~",
         MallocState::Exact | MallocState::Untraced => "",
     }
 }

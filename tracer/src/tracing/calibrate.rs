@@ -7,31 +7,17 @@ use anyhow::{Context, Result, ensure};
 use tracer_common::book::flag;
 use tracer_common::probe::{Call, Cookie, Register};
 
+use super::attach;
+use super::calibration_child::{self, CalibrationChild, Exercise};
 use super::ledgers::Ledgers;
-use super::settings::Config;
-use super::specimen::{self, Exercise, Specimen};
-use super::workshop::Workshop;
-use crate::bpf::{Kernel, Links, Point, Scope};
+use super::settings::Calibration;
+use crate::bpf::{Kernel, Links, Scope};
+use crate::elf::{Hook, Probe};
 use crate::process::View;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Calibration {
-    /// A third of a malloc and a free: two entries that the kernel emulates, and a return.
-    pub quick_nanos: f64,
-    /// A probe on an instruction that the kernel single-steps.
-    pub stepped_nanos: f64,
-    /// On this kernel a return probe kills a process whose seccomp filter does not expect it.
-    pub kills_under_seccomp: bool,
-}
-
-/// Loads the kernel side for the purpose.
-pub fn calibrate() -> Result<Calibration> {
-    Workshop::new(Config { max_blocks: 64, max_sites: 1, ..Config::default() })?.calibration()
-}
-
 /// What the probes add to a system call that changes a traced process's mappings.
-pub(super) fn mapping_call(kernel: &Kernel, ledgers: &Arc<Ledgers>) -> Result<f64> {
-    let (mut child, ledger) = (Specimen::fork()?, ledgers.open()?);
+pub fn mapping_call(kernel: &Kernel, ledgers: &Arc<Ledgers>) -> Result<f64> {
+    let (mut child, ledger) = (CalibrationChild::fork()?, ledgers.open()?);
     let untraced = child.time(Exercise::MappingCall)?;
     let book = kernel.open_book(child.pid(), ledger.number())?;
     let traced = child.time(Exercise::MappingCall)?;
@@ -42,30 +28,28 @@ pub(super) fn mapping_call(kernel: &Kernel, ledgers: &Arc<Ledgers>) -> Result<f6
     Ok((traced - untraced).max(0.0))
 }
 
-pub(super) fn uprobes(kernel: &Kernel, ledgers: &Arc<Ledgers>) -> Result<Calibration> {
-    let (mut child, mut ledger) = (Specimen::fork()?, ledgers.open()?);
+/// Also returns the probes, which are slow to take out.
+pub fn uprobes(kernel: &Kernel, ledgers: &Arc<Ledgers>) -> Result<(Calibration, Links)> {
+    let (mut child, mut ledger) = (CalibrationChild::fork()?, ledgers.open()?);
     ledger.counts_blocks = true;
     let book = kernel.open_book(child.pid(), ledger.number())?;
     book.control(|controls| controls.flags = flag::HEAP);
 
     let view = View { thread: child.pid() };
     let (mappings, file) = (view.mappings()?, File::open(view.path("exe"))?);
-    let point = |function: *const (), call: Call| {
+    let probe = |function: *const (), call: Call, hook: Hook| {
         let address = function as u64;
         let code = mappings.iter().find(|it| it.range.contains(&address)).context("no code")?;
-        let cookie = Cookie::new(call as u8, &[Register::Rdi]).0;
-        anyhow::Ok(Point { file_offset: address - code.range.start + code.file_offset, cookie })
+        let file_offset = address - code.range.start + code.file_offset;
+        anyhow::Ok(Probe { file_offset, cookie: Cookie::new(call as u8, &[Register::Rdi]), hook })
     };
-    let allocate = [point(specimen::allocate as _, Call::Malloc)?];
-    let releases =
-        [point(specimen::release as _, Call::Free)?, point(specimen::stepped as _, Call::Free)?];
+    let probes = [
+        probe(calibration_child::allocate as _, Call::Malloc, Hook::EntryAndReturn)?,
+        probe(calibration_child::release as _, Call::Free, Hook::Entry)?,
+        probe(calibration_child::stepped as _, Call::Free, Hook::Entry)?,
+    ];
     let scope = Scope { pid: child.pid(), thread: child.pid() };
-    let mut links = Links::default();
-    for (program, points) in
-        [("on_return", &allocate[..]), ("on_release", &releases), ("on_call", &allocate)]
-    {
-        links.extend(kernel.uprobes.attach(program, &file, points, scope)?);
-    }
+    let links = attach::heap_probes(kernel, &file, &probes, scope, Links::default())?;
 
     let calibration = Calibration {
         quick_nanos: child.time(Exercise::Pair)? / 3.0,
@@ -73,6 +57,5 @@ pub(super) fn uprobes(kernel: &Kernel, ledgers: &Arc<Ledgers>) -> Result<Calibra
         kills_under_seccomp: child.time(Exercise::PairUnderSeccomp).is_err(),
     };
     ensure!(book.read().heap.peak_count == 1, "uprobes do not count a test process's blocks");
-    std::thread::spawn(move || drop(links));
-    Ok(calibration)
+    Ok((calibration, links))
 }

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
-use tracer_common::ledger::{Account, Site, key, ledger_of, owner_of};
+use tracer_common::ledger::{Account, Flow, Gauge, Site, key, ledger_of, owner_of};
 use tracer_common::owner::Owner;
 
 use crate::bpf::Kernel;
 use crate::model::ages::Cohort;
+use crate::model::usage::Malloc;
 
 #[derive(Default)]
 pub struct Counters {
@@ -59,4 +60,20 @@ pub fn read(
         })?;
     }
     Ok(all)
+}
+
+pub fn malloc(live: Gauge, allocated: Flow) -> Malloc {
+    Malloc {
+        bytes: Some(at_least_zero(live.bytes)),
+        count: Some(at_least_zero(live.count)),
+        peak_bytes: Some(live.peak_bytes.max(at_least_zero(live.bytes))),
+        peak_count: Some(live.peak_count),
+        allocations: Some(allocated.count),
+        allocated_bytes: Some(allocated.bytes),
+    }
+}
+
+/// Counters are read while they change, so a difference can dip below zero for an instant.
+pub fn at_least_zero(counter: u64) -> u64 {
+    counter.cast_signed().max(0).cast_unsigned()
 }

@@ -40,8 +40,9 @@ impl Ledgers {
 
     pub fn open(self: &Arc<Self>) -> Result<Ledger> {
         let number = self.free.lock().unwrap().pop_front();
-        let number =
-            number.context("processes come and go faster than their books can be cleared")?;
+        let number = number.context(
+            "processes come and go faster than their entries can be cleared from the kernel",
+        )?;
         Ok(Ledger { ledgers: self.clone(), number, counts_blocks: false })
     }
 
@@ -64,6 +65,7 @@ fn sweep(kernel: &Kernel, closed: &HashMap<u16, bool>, frozen: &HashSet<u16>) ->
     let stale = |key| closed.contains_key(&(ledger_of(key) as u16));
     if !closed.is_empty() {
         kernel.threads.remove_if(stale)?;
+        kernel.runtime_layouts.remove_if(stale)?;
         kernel.sites.remove_if(stale)?;
         kernel.java_classes.remove_if(stale)?;
     }

@@ -1,106 +1,130 @@
 //! The files of code that traced processes map. Each is read once, and kept open while one needs it.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
+use tracer_common::event::file_identity;
 use tracer_common::owner::{FileName, Owner};
-use tracer_common::table::row_word;
+use tracer_common::table::{Code, row_word};
 
-use crate::bpf::{Table, Tables};
-use crate::elf::{self, ElfFile, Role, Rules, Survey};
-use crate::hotspot;
-use crate::model::site::Frame;
+use super::module::{Module, Rows};
+use crate::bpf::Kernel;
+use crate::elf::{self, ElfFile, Role, Rules};
 use crate::process::{Mapping, View};
-
-/// Device, inode, and the time of the last change.
-type Identity = (u64, u64, i64, i64);
-
-pub struct Module {
-    pub elf: ElfFile,
-    pub survey: Survey,
-    /// Only HotSpot's libjvm has one.
-    pub jvm: Option<Arc<hotspot::Library>>,
-    pub owner: Owner,
-    pub base_name: String,
-    /// In the mount namespace of the process that first mapped it.
-    pub path: PathBuf,
-    /// The frames named so far, by the file offset of their return address.
-    pub names: Mutex<HashMap<u64, Vec<Arc<Frame>>>>,
-    /// The unwind rows of its runtime parts, and of all of it.
-    rows: [Mutex<Weak<Table>>; 2],
-}
+use crate::runtimes;
 
 #[derive(Default)]
 pub struct Modules {
-    known: HashMap<(Identity, Owner), Weak<Module>>,
+    /// By device and identity. Closing a file can hang, so this holds the last reference to each.
+    known: Mutex<HashMap<(u64, u64), Arc<Module>>>,
 }
 
 impl Modules {
     /// None if the mapping is no ELF file, as with generated code.
     pub fn of(
-        &mut self,
+        &self,
         view: View,
         mapping: &Mapping,
         rules: &Rules,
     ) -> io::Result<Option<Arc<Module>>> {
-        let path = view.mapped_file(mapping);
-        let metadata = fs::metadata(&path)?;
+        // What is checked is what is opened, whatever is mapped there by then.
+        let handle = view.mapped_handle(mapping)?;
+        let status = handle.metadata()?;
         let owner = Owner::file(&FileName::new(mapping.base_name()));
-        let key =
-            ((metadata.dev(), metadata.ino(), metadata.mtime(), metadata.mtime_nsec()), owner);
-        if let Some(module) = self.known.get(&key).and_then(Weak::upgrade) {
-            return Ok(Some(module));
+        let (seconds, nanos) = (status.mtime() as u64, status.mtime_nsec() as u32);
+        let identity = file_identity(owner, status.ino(), status.size(), seconds, nanos);
+        let key = (status.dev(), identity);
+        if let Some(module) = self.known.lock().unwrap().get(&key) {
+            return Ok(Some(module.clone()));
         }
-        // Opening a device can have effects.
-        if !metadata.is_file() {
+        let Some(elf) = View::open_regular(&handle)?.map(read_elf).transpose()?.flatten() else {
             return Ok(None);
-        }
-        let Ok(elf) = ElfFile::open(File::open(path)?) else { return Ok(None) };
+        };
         let base_name = String::from_utf8_lossy(mapping.base_name()).into_owned();
         let mut survey = elf::survey(&elf, &base_name, rules);
-        let jvm = (survey.category == hotspot::SONAME).then(|| hotspot::Library::read(&elf));
-        let jvm = jvm.transpose().unwrap_or_else(|error| {
-            survey.notices.push(format!("{base_name} is not read as a JVM: {error:#}."));
-            None
+        let runtimes = runtimes::recognise(&elf, &mut survey);
+        let (probes, allocator) = (survey.probes.len(), &survey.allocator);
+        log::debug!("{base_name:?}: {probes} probes, allocator {allocator:?}");
+        // An event gives only the file's base name, and its debug files are found by its path.
+        let path = match mapping.is_file() {
+            true => mapping.path().into(),
+            false => View::path_of(&handle)?,
+        };
+        let module = Arc::new(Module {
+            elf: Arc::new(elf),
+            survey,
+            runtimes,
+            owner,
+            identity,
+            base_name,
+            path,
+            names: Mutex::default(),
+            naming_hangs: false.into(),
+            rows: Default::default(),
         });
-        let jvm = jvm.flatten().map(Arc::new);
-        log::debug!(
-            "{base_name:?}: {} probes, allocator {:?}",
-            survey.probes.len(),
-            survey.allocator
-        );
-        let (path, names, rows) = (mapping.path().into(), Mutex::default(), Default::default());
-        let module = Arc::new(Module { elf, survey, jvm, owner, base_name, path, names, rows });
-        self.known.retain(|_, module| module.strong_count() != 0);
-        self.known.insert(key, Arc::downgrade(&module));
-        Ok(Some(module))
+        let first = self.known.lock().unwrap().entry(key).or_insert_with(|| module.clone()).clone();
+        Ok(Some(first))
+    }
+
+    /// Forgets the files that nothing refers to. They are closed when the result is dropped.
+    pub fn take_unused(&self) -> Vec<Arc<Module>> {
+        let mut known = self.known.lock().unwrap();
+        known.extract_if(|_, module| Arc::strong_count(module) == 1).map(|it| it.1).collect()
     }
 }
 
-impl Module {
-    /// The rows to walk `whole` stacks with, or only as far as the owner; None if that takes none.
-    pub fn rows(&self, tables: &Arc<Tables>, whole: bool) -> Result<Option<Arc<Table>>> {
-        let whole = whole || !matches!(self.survey.role, Role::Owner | Role::Rule(_));
-        if !whole && self.survey.spans.is_empty() {
-            return Ok(None);
-        }
-        let mut shared = self.rows[usize::from(whole)].lock().unwrap();
-        if let Some(table) = shared.upgrade() {
-            return Ok(Some(table));
-        }
-        let rows = if whole {
-            elf::unwind_rows(&self.elf)?
-        } else {
-            let spans = Vec::from_iter(self.survey.spans.iter().map(|(span, _)| span.clone()));
-            elf::unwind_rows_within(&self.elf, &spans)?
-        };
-        let table = Arc::new(tables.publish(rows.into_iter().map(|row| [row_word(row)]))?);
-        *shared = Arc::downgrade(&table);
-        Ok(Some(table))
+/// None if it is no ELF file; an error if it cannot be read at all.
+fn read_elf(file: File) -> io::Result<Option<ElfFile>> {
+    std::os::unix::fs::FileExt::read_at(&file, &mut [0], 0)?;
+    Ok(ElfFile::open(file).ok())
+}
+
+/// The rows to walk `whole` stacks with, or only as far as the owner; None if that takes none.
+pub fn rows(kernel: &Arc<Kernel>, module: &Module, whole: bool) -> Result<Option<Arc<Rows>>> {
+    let survey = &module.survey;
+    let whole = whole || !matches!(survey.role, Role::Owner | Role::Rule(_));
+    if !whole && survey.spans.is_empty() {
+        return Ok(None);
+    }
+    let shared = &module.rows[usize::from(whole)];
+    if let Some(rows) = shared.lock().unwrap().upgrade() {
+        return Ok(Some(rows));
+    }
+    let rows = if whole {
+        elf::unwind_rows(&module.elf)?
+    } else {
+        let spans = Vec::from_iter(survey.spans.iter().map(|(span, _)| span.clone()));
+        elf::unwind_rows_within(&module.elf, &spans)?
+    };
+    let table = kernel.tables.publish(rows.into_iter().map(|row| [row_word(row)]))?;
+    let number = table.number();
+    // A file whose code all has one role needs no layout: the kernel side can use its rows at once.
+    let is_uniform = survey.spans.is_empty() && module.runtimes.is_empty();
+    let (owner, role) = module.classify(survey.role);
+    let listing =
+        is_uniform.then(|| KnownFile::list(kernel, module, Code::new(owner, role, number)));
+    let rows = Arc::new(Rows { number, _in_kernel: Box::new((listing, table)) });
+    *shared.lock().unwrap() = Arc::downgrade(&rows);
+    Ok(Some(rows))
+}
+
+/// An entry in the kernel's list of files whose rows it has.
+struct KnownFile(Arc<Kernel>, u64);
+
+impl KnownFile {
+    fn list(kernel: &Arc<Kernel>, module: &Module, code: Code) -> Self {
+        // If the list is full, the file's first stacks are cut off as a new file's are.
+        let _ = kernel.known_files.insert(module.identity, &code.0);
+        Self(kernel.clone(), module.identity)
+    }
+}
+
+impl Drop for KnownFile {
+    fn drop(&mut self) {
+        self.0.known_files.remove(self.1);
     }
 }

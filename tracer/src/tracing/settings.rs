@@ -57,3 +57,32 @@ pub struct Depth {
 impl Depth {
     pub const FULL: Self = Self { resident_max_age: Duration::ZERO, sites: true, history: true };
 }
+
+/// What a probe hit costs on this machine.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Calibration {
+    /// A third of a malloc and a free: two entries that the kernel emulates, and a return.
+    pub quick_nanos: f64,
+    /// A probe on an instruction that the kernel single-steps.
+    pub stepped_nanos: f64,
+    /// On this kernel a return probe kills a process whose seccomp filter does not expect it.
+    pub kills_under_seccomp: bool,
+}
+
+/// What to do where the kernel has no uprobe sessions. There, a return probe kills a process whose
+/// signal handler allocates on an alternate stack that lies above the thread's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RiskyReturnProbes {
+    /// Use them, with a warning.
+    Warn,
+    /// Probe each function's exits instead, which costs more.
+    Avoid,
+}
+
+/// All that stays the same while a tracer runs.
+pub(super) struct Settings {
+    pub config: Config,
+    pub risky_return_probes: RiskyReturnProbes,
+    /// What the probes add to a system call that changes mappings.
+    pub mapping_call_nanos: f64,
+}

@@ -43,13 +43,13 @@ pub enum Exercise {
     PairUnderSeccomp,
 }
 
-pub struct Specimen {
+pub struct CalibrationChild {
     pid: Pid,
     orders: PipeWriter,
     results: PipeReader,
 }
 
-impl Specimen {
+impl CalibrationChild {
     pub fn fork() -> Result<Self> {
         let ((order_reader, orders), (results, result_writer)) =
             (std::io::pipe()?, std::io::pipe()?);
@@ -73,7 +73,7 @@ impl Specimen {
     }
 }
 
-impl Drop for Specimen {
+impl Drop for CalibrationChild {
     fn drop(&mut self) {
         // Both fail only if the child is gone already.
         let _ = kill(self.pid, Signal::SIGKILL);

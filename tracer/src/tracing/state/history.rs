@@ -2,37 +2,36 @@
 
 use std::collections::HashMap;
 
-use tracer_common::ledger::{Site, cohort_key};
+use tracer_common::ledger::Site;
 use tracer_common::limits::AGES;
 use tracer_common::owner::Owner;
 
-use super::counters::{self, Counters};
-use crate::bpf::Kernel;
-use crate::model::ages::Survival;
+use crate::model::ages::{Cohort, Survival};
 use crate::model::regions::{Regions, Source};
-use crate::model::snapshot::Level;
 use crate::model::verdict::Floors;
+use crate::tracing::counters::Counters;
 
-/// The malloc books of one ledger.
-pub struct Heap {
-    pub level: Level,
-    pub sample_bytes: Option<u64>,
-    /// The tick at which the probes were removed.
-    pub frozen_at: Option<u64>,
+/// The past of the blocks in one ledger.
+pub struct HeapHistory {
     pub survival: HashMap<Owner, Survival>,
+    /// By site number.
     pub floors: HashMap<u64, Floors>,
     /// The first tick that has not been recorded.
     next_tick: u64,
 }
 
-impl Heap {
-    pub fn new(level: Level, sample_bytes: Option<u64>, tick: u64) -> Self {
-        let (survival, floors) = Default::default();
-        Self { level, sample_bytes, frozen_at: None, survival, floors, next_tick: tick }
+impl HeapHistory {
+    pub fn starting_at(tick: u64) -> Self {
+        Self { survival: HashMap::new(), floors: HashMap::new(), next_tick: tick }
     }
 
-    /// Records the ticks before `now`.
-    pub fn advance(&mut self, kernel: &Kernel, ledger: u64, counters: &Counters, now: u64) {
+    /// Records the ticks before `now`. `take_cohort` removes an owner's cohort of a tick from the kernel.
+    pub fn advance(
+        &mut self,
+        counters: &Counters,
+        now: u64,
+        take_cohort: impl Fn(u64, Owner) -> Option<Cohort>,
+    ) {
         for tick in self.next_tick..now {
             for (number, site) in &counters.sites {
                 let (floor, live) = during(site, tick);
@@ -44,11 +43,8 @@ impl Heap {
             // The kernel side no longer counts deaths in a cohort this old.
             let Some(oldest) = tick.checked_sub(AGES as u64) else { continue };
             for &owner in counters.accounts.keys() {
-                if let Some(counted) = kernel.cohorts.take(cohort_key(ledger, oldest, owner)) {
-                    self.survival
-                        .entry(owner)
-                        .or_default()
-                        .retire(&counters::cohort(oldest, &counted));
+                if let Some(cohort) = take_cohort(oldest, owner) {
+                    self.survival.entry(owner).or_default().retire(&cohort);
                 }
             }
         }

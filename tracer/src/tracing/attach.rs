@@ -1,0 +1,45 @@
+//! Putting a file's probes in place, each with the kernel program that its hook calls for.
+
+use std::fs::File;
+
+use anyhow::Result;
+
+use crate::bpf::{Kernel, Links, Point, SESSION_PROGRAM, Scope};
+use crate::elf::{Hook, Probe};
+
+/// In the order of attaching: no call is seen to begin before its end and every release would be.
+const WITH_SESSIONS: &[(&str, Hook)] = &[
+    ("on_exit", Hook::Exit),
+    ("on_release", Hook::Entry),
+    (SESSION_PROGRAM, Hook::EntryAndReturn),
+    ("on_throwing_call", Hook::EntryWithExits),
+];
+const WITHOUT_SESSIONS: &[(&str, Hook)] = &[
+    ("on_return", Hook::EntryAndReturn),
+    ("on_exit", Hook::Exit),
+    ("on_release", Hook::Entry),
+    ("on_call", Hook::EntryAndReturn),
+    ("on_throwing_call", Hook::EntryWithExits),
+];
+
+/// The links come out in the opposite order, with `earlier` last.
+pub fn heap_probes(
+    kernel: &Kernel,
+    file: &File,
+    probes: &[Probe],
+    scope: Scope,
+    mut earlier: Links,
+) -> Result<Links> {
+    let has_sessions = kernel.uprobes.has_sessions(scope);
+    for &(program, hook) in if has_sessions { WITH_SESSIONS } else { WITHOUT_SESSIONS } {
+        let points = points(probes, |it| it == hook);
+        let mut links = kernel.uprobes.attach(program, file, &points, scope)?;
+        links.extend(earlier);
+        earlier = links;
+    }
+    Ok(earlier)
+}
+
+pub fn points(probes: &[Probe], wanted: impl Fn(Hook) -> bool) -> Vec<Point> {
+    probes.iter().filter(|probe| wanted(probe.hook)).map(|&probe| probe.into()).collect()
+}

@@ -1,0 +1,50 @@
+//! What all traced processes, the engine and the workers share.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tracer_common::limits;
+
+use super::calibrate;
+use super::ledgers::Ledgers;
+use super::modules::Modules;
+use super::pool::Pool;
+use super::settings::{Calibration, Config, RiskyReturnProbes, Settings};
+use crate::bpf::{Capacity, Kernel};
+
+pub struct Shared {
+    pub settings: Arc<Settings>,
+    pub kernel: Arc<Kernel>,
+    pub ledgers: Arc<Ledgers>,
+    pub modules: Modules,
+    pub pool: Pool,
+    calibration: Mutex<Option<Calibration>>,
+}
+
+impl Shared {
+    pub fn new(config: Config, risky_return_probes: RiskyReturnProbes) -> Result<Self> {
+        // Each file of code and each perf probe holds a descriptor.
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+        let pools = if config.rules.is_empty() { 1 } else { limits::POOLS };
+        let capacity = Capacity { blocks: config.max_blocks, sites: config.max_sites, pools };
+        let kernel = Arc::new(Kernel::load(&capacity, config.age_unit, config.syscall_probes)?);
+        let ledgers = Ledgers::start(&kernel)?;
+        let mapping_call_nanos = calibrate::mapping_call(&kernel, &ledgers)?;
+        let settings = Arc::new(Settings { config, risky_return_probes, mapping_call_nanos });
+        let (modules, pool, calibration) = Default::default();
+        Ok(Self { settings, kernel, ledgers, modules, pool, calibration })
+    }
+
+    /// Measured on first need, so that the `maps` level places no uprobe at all.
+    pub fn calibration(&self) -> Result<Calibration> {
+        let mut known = self.calibration.lock().unwrap();
+        if known.is_none() {
+            let (calibration, probes) = calibrate::uprobes(&self.kernel, &self.ledgers)?;
+            self.pool.release(probes);
+            *known = Some(calibration);
+        }
+        Ok(known.unwrap_or_default())
+    }
+}

@@ -1,0 +1,67 @@
+//! Whether a program's malloc calls are counted.
+
+use super::cross_check::CrossCheck;
+use super::history::HeapHistory;
+use crate::model::snapshot::Level;
+use crate::tracing::settings::Plan;
+
+#[derive(Default)]
+pub enum Heap {
+    #[default]
+    Off,
+    /// The probes are going in, and count nothing until all are there.
+    Starting,
+    Live(Box<HeapFigures>),
+    /// The probes were removed at this tick, and the figures stand as they were then.
+    Frozen(Box<HeapFigures>, u64),
+    /// The plan has changed. The counters start afresh once the last probe is out, since a call that
+    /// is still inside a probe could otherwise subtract from the new ones.
+    Closing,
+}
+
+/// What the tracer keeps beside the kernel's counters.
+pub struct HeapFigures {
+    pub level: Level,
+    pub sample_bytes: Option<u64>,
+    pub history: HeapHistory,
+    pub cross_check: CrossCheck,
+}
+
+impl Heap {
+    pub fn live(plan: &Plan, tick: u64) -> Self {
+        Self::Live(Box::new(HeapFigures {
+            level: plan.level,
+            sample_bytes: plan.sample_bytes,
+            history: HeapHistory::starting_at(tick),
+            cross_check: CrossCheck::default(),
+        }))
+    }
+
+    pub fn figures(&self) -> Option<&HeapFigures> {
+        match self {
+            Self::Live(figures) | Self::Frozen(figures, _) => Some(figures),
+            _ => None,
+        }
+    }
+
+    pub fn is_live(&self) -> bool {
+        matches!(self, Self::Live(_))
+    }
+
+    pub fn wants_probes(&self) -> bool {
+        matches!(self, Self::Starting | Self::Live(_))
+    }
+
+    pub fn has_sites(&self) -> bool {
+        self.figures().is_some_and(|it| it.level == Level::Detail)
+    }
+
+    /// Stops the counting for good, and keeps what was counted.
+    pub fn freeze(&mut self, tick: u64) {
+        *self = match std::mem::take(self) {
+            Self::Live(figures) => Self::Frozen(figures, tick),
+            Self::Starting => Self::Off,
+            other => other,
+        };
+    }
+}

@@ -1,0 +1,29 @@
+//! What is known of one traced process, changed only by plain functions.
+//!
+//! Nothing here reads a clock, a file or the kernel. Each function takes a [`Step`], which gives the
+//! time and the process's book and collects the effects. Handlers of events and outcomes only note
+//! what has changed; [`Traced::advance`] then compares what is with what should be, and starts the
+//! work that is missing. So the order in which things arrive matters little.
+
+mod code;
+mod cost;
+mod cross_check;
+mod demand;
+mod earlier;
+mod heap;
+mod history;
+mod level;
+mod losses;
+mod mappings;
+mod probes;
+mod process;
+mod program;
+mod report;
+mod runtimes;
+mod sites;
+mod startup;
+mod step;
+
+pub use process::{Birth, Ticket, Traced};
+pub use program::Origin;
+pub use step::{Effect, Layout, Now, Step, Switches};

@@ -1,0 +1,557 @@
+//! One traced process: every input to its state, sent on to the part that it concerns.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracer_common::book::{Book, ENDED, OOM_KILLED};
+use tracer_common::event::{Event, Kind};
+use tracer_common::owner::Owner;
+
+use super::cost::Meter;
+use super::earlier::EarlierPrograms;
+use super::heap::Heap;
+use super::level::Tracing;
+use super::losses::Missed;
+use super::program::{Inheritance, Origin, Phase, Program, range_of};
+use super::report::{self, Subject};
+use super::startup::{self, Start};
+use super::step::{Effect, Now, Step};
+use crate::model::ages::Cohort;
+use crate::model::snapshot::{Exit, Level};
+use crate::process::{Target, Vitals};
+use crate::tracing::counters::Counters;
+use crate::tracing::draft::Draft;
+use crate::tracing::jobs::{Failure, Job, JobKind, Liveness, Opened, Outcome, PollRequest};
+use crate::tracing::settings::{Depth, Plan, Settings};
+
+pub struct Traced {
+    pid: u32,
+    settings: Arc<Settings>,
+    /// None until the process has been found in /proc.
+    target: Option<Target>,
+    started_at: jiff::Timestamp,
+    vitals: Vitals,
+    vfork_parent: Option<Target>,
+    tracing: Tracing,
+    program: Program,
+    earlier: EarlierPrograms,
+    /// How it ended, and the last poll of its runtimes.
+    end: Option<(Exit, u64)>,
+    /// Signals that the kernel side sent to hold a thread, and that have yet to reach the holder.
+    holds: Vec<i32>,
+    /// Children that are not traced, and may have inherited breakpoints.
+    untraced_children: Vec<u32>,
+    /// The count of execs that the events have reached.
+    execs_told: u64,
+    /// The book's count at the last exec.
+    late_thread_exits: u64,
+}
+
+/// How a process comes to be traced.
+pub struct Birth {
+    plan: Plan,
+    origin: Origin,
+    held: bool,
+    vfork_parent: Option<Target>,
+    inheritance: Option<Inheritance>,
+}
+
+/// The runs that a snapshot waits for.
+#[derive(Clone, Copy)]
+pub struct Ticket {
+    execs: u64,
+    vitals: u64,
+    resident: u64,
+    runtimes: u64,
+    /// A snapshot that reads no resident figures must be quick, and takes a program as it finds it.
+    waits_for_start: bool,
+}
+
+impl Birth {
+    pub fn new(plan: Plan, origin: Origin, held: bool) -> Self {
+        Self { plan, origin, held, vfork_parent: None, inheritance: None }
+    }
+}
+
+impl Traced {
+    pub fn new(step: &Step, pid: u32, birth: Birth, settings: Arc<Settings>) -> Self {
+        let Birth { plan, origin, held, vfork_parent, inheritance } = birth;
+        let mut program = Program::new(origin, step, &settings.config);
+        inheritance.into_iter().for_each(|it| program.inherit(it));
+        program.losses.add(Missed::StartOfChild, (origin == Origin::Fork && !held).into());
+        let meter = Meter::new(step.now.nanos, settings.mapping_call_nanos);
+        Self {
+            pid,
+            settings,
+            target: None,
+            started_at: step.now.time,
+            vitals: Vitals::default(),
+            vfork_parent,
+            tracing: Tracing::new(plan, held, meter),
+            program,
+            earlier: EarlierPrograms::default(),
+            end: None,
+            holds: Vec::new(),
+            untraced_children: Vec::new(),
+            execs_told: step.book.execs,
+            late_thread_exits: 0,
+        }
+    }
+
+    /// Starts the work that is wanted and not under way. It must follow every other input.
+    pub fn advance(&mut self, step: &mut Step) {
+        let (program, tracing, config) =
+            (&mut self.program, &mut self.tracing, &self.settings.config);
+        let request = PollRequest {
+            traces_heap: tracing.plan.level != Level::Maps || program.heap.figures().is_some(),
+            wants_frames: tracing.wants_mapping_sites(program),
+            samples_objects: tracing.plan.java_heap,
+            has_new_mappings: false,
+            figures_max_age: None,
+        };
+        if self.end.is_some() {
+            return program.runtimes.advance(step, request);
+        }
+        let whole = tracing.walks_whole_stacks(program, config);
+        let start =
+            Start { vfork_parent: self.vfork_parent, whole, reads_resident: config.poll_resident };
+        let was_running = program.phase == Phase::Running;
+        loop {
+            if program.mappings.is_seeded {
+                program.code.advance(step, whole);
+            }
+            if !startup::advance(program, step, &start) {
+                break;
+            }
+        }
+        tracing.advance(step, program, config);
+        if !program.is_open() {
+            return;
+        }
+        program.mappings.advance(step);
+        if program.code.was_ever_published() {
+            program.runtimes.advance(step, request);
+        }
+        if program.phase == Phase::Running && program.runtimes.are_polled() {
+            program.mappings.split_resident(step);
+        }
+        if program.vitals_readings.start() {
+            let anonymous = std::mem::take(&mut program.wants_anonymous);
+            let probed_thread = tracing.probes.scope().map(|it| it.thread);
+            step.start(Job::ReadVitals { anonymous, probed_thread });
+        }
+        if !was_running && program.phase == Phase::Running {
+            self.record_point(step, &Counters::default());
+            self.advance(step);
+        }
+    }
+
+    /// Any event but a fork.
+    pub fn on_event(&mut self, step: &mut Step, kind: Kind, event: &Event, tail: &[u64]) {
+        let is_held = matches!(kind, Kind::Code | Kind::ProbedCodeUnmapped) && event.argument != 0;
+        self.holds.extend(is_held.then_some(event.argument as i32));
+        let program = &mut self.program;
+        // An exec's own event may have been lost.
+        let is_current = self.execs_told >= program.execs || event.at >= program.attached_nanos;
+        match kind {
+            _ if self.end.is_some() => {}
+            Kind::Exec => {
+                self.execs_told = event.argument;
+                self.on_exec(step, event.argument);
+            }
+            Kind::Exit if event.argument != 0 && step.book.end != 0 => self.finish(step),
+            Kind::Exit => _ = program.vitals_readings.want(),
+            // Of a program that came and went before the tracer could look.
+            _ if !is_current => {}
+            Kind::Claim => program.mappings.claim(event.address),
+            Kind::Stack => program.on_stack(event, tail),
+            Kind::Code => {
+                program.has_unheld_code |= !is_held;
+                program.on_code(step.now.nanos, self.target, event, tail);
+            }
+            Kind::ProbedCodeUnmapped => program.code.forget(range_of(event)),
+            Kind::Runtime => program.runtimes.on_event(event, tail),
+            _ => program.on_mapping_event(kind, event),
+        }
+    }
+
+    /// Returns how to trace the child, if it is to be traced.
+    pub fn on_fork(&mut self, child: u32, shares_memory: bool) -> Option<Birth> {
+        let Tracing { plan, held, .. } = self.tracing;
+        if !plan.follow_forks {
+            self.untraced_children.extend((!shares_memory).then_some(child));
+            return None;
+        }
+        let vfork_parent = self.target.filter(|_| shares_memory);
+        let inheritance = self.program.mappings.is_seeded.then(|| self.program.inheritance());
+        Some(Birth { plan, origin: Origin::Fork, held, vfork_parent, inheritance })
+    }
+
+    pub fn on_child_not_traced(&mut self) {
+        self.program.losses.add(Missed::Children, 1);
+    }
+
+    /// `execs` is what [`Self::execs`] was when the job began.
+    pub fn on_outcome(&mut self, step: &mut Step, execs: u64, outcome: Outcome) {
+        let (program, tracing) = (&mut self.program, &mut self.tracing);
+        // After an exec that has not been acted on, /proc already shows another program.
+        let is_current = execs == program.execs && execs == step.book.execs;
+        match outcome {
+            Outcome::Placed(placement) => tracing.on_placed(step, program, placement),
+            Outcome::Removed => tracing.probes.on_removed(),
+            Outcome::ChildrenCleared | Outcome::Failed(JobKind::ClearChildren, _) => {}
+            Outcome::Failed(JobKind::PlaceProbes, it) => tracing.on_not_placed(step, program, it),
+            Outcome::Failed(JobKind::RemoveProbes, Failure::Stalled) => {
+                tracing.probes.is_stalled = true;
+            }
+            Outcome::Failed(JobKind::RemoveProbes, _) => tracing.probes.on_removed(),
+            Outcome::Runtimes(answers) if execs == program.execs => {
+                let regions = &mut program.mappings.space.regions;
+                program.names.extend(program.runtimes.on_answers(step, answers, regions));
+            }
+            Outcome::Failed(JobKind::Runtimes, failure) if execs == program.execs => {
+                program.runtimes.on_no_answer(&failure);
+            }
+            stale if !is_current => step.effects.push(Effect::Release(Box::new(stale))),
+            Outcome::Opened(opened) => self.on_opened(opened),
+            Outcome::Vitals(liveness) => self.on_vitals(step, liveness),
+            Outcome::Mappings(reading) => program.on_reading(step, reading),
+            Outcome::Resident(pages) => {
+                program.mappings.on_resident(step.now, pages);
+                let mut timeline = std::mem::take(&mut program.timeline);
+                report::record_resident(program, &mut timeline);
+                program.timeline = timeline;
+            }
+            Outcome::File(id, loaded) => program.on_loaded(self.target, id, loaded),
+            Outcome::Prepared(prepared) => {
+                program.preparations.finish();
+                program.prepared = Some(prepared);
+            }
+            Outcome::Failed(kind, failure) => self.on_failure(step, kind, failure),
+            Outcome::Runtimes(_) => unreachable!("an answer for this program is handled above"),
+        }
+    }
+
+    /// Called ten times a second while [`Self::needs_poll`]. `earlier` is the book as it was before
+    /// the last events were taken, so whatever it shows and they did not is news whose event was lost.
+    pub fn on_poll(&mut self, step: &mut Step, earlier: &Book) {
+        if self.end.is_some() {
+            return;
+        }
+        if earlier.end != 0 {
+            return self.finish(step);
+        }
+        self.on_exec(step, earlier.execs);
+        let (program, tracing) = (&mut self.program, &mut self.tracing);
+        let lacks_code = program.code.is_behind(earlier.code_generation);
+        if program.phase == Phase::Running && (lacks_code || program.mappings.lacks_events(earlier))
+        {
+            program.has_unheld_code |= lacks_code;
+            program.mappings.readings.want();
+        }
+        let scope = tracing.probes.scope();
+        if scope.is_some() && earlier.late_thread_exits != 0 || tracing.probes.hang_on_a_worker() {
+            program.vitals_readings.want();
+        }
+        let children = std::mem::take(&mut self.untraced_children);
+        if let Some(scope) = scope.filter(|_| !children.is_empty()) {
+            let modules = tracing.probes.modules().cloned().collect();
+            step.start(Job::ClearChildren { children, modules, scope });
+        }
+        program.runtimes.poll_those_that_asked();
+        if program.heap.is_live() {
+            tracing.check_cost(step, program);
+        }
+    }
+
+    /// False for an idle process at `maps`, of which there may be thousands.
+    pub fn needs_poll(&self, book: &Book) -> bool {
+        let program = &self.program;
+        let has_news = (book.end, book.execs) != (0, program.execs)
+            || program.code.is_behind(book.code_generation)
+            || program.mappings.lacks_events(book);
+        let is_probed = program.heap.wants_probes() || !self.tracing.probes.are_all_out();
+        has_news
+            || is_probed
+            || program.runtimes.need_polling()
+            || !self.untraced_children.is_empty()
+    }
+
+    /// Extends ages and floors by the ticks that have passed.
+    pub fn on_tick(
+        &mut self,
+        tick: u64,
+        counters: &Counters,
+        take_cohort: impl Fn(u64, Owner) -> Option<Cohort>,
+    ) {
+        let program = &mut self.program;
+        if self.end.is_some() {
+            return;
+        }
+        if let Heap::Live(figures) = &mut program.heap {
+            figures.history.advance(counters, tick, take_cohort);
+        }
+        if !program.stacks.is_empty() {
+            program.mapping_floors.advance(&mut program.mappings.space.regions, tick);
+        }
+    }
+
+    /// Adds a point to the timeline, and asks for the readings that are due with it.
+    pub fn record_point(&mut self, step: &Step, counters: &Counters) {
+        if self.program.phase != Phase::Running || self.end.is_some() {
+            return;
+        }
+        self.program.cross_check(counters);
+        let (categories, _) = report::figures(&self.subject(step), counters, false);
+        let is_watched_closely = self.is_watched_closely();
+        let program = &mut self.program;
+        let values = categories.iter().map(|it| (it.name.as_str(), it.usage.committed));
+        program.timeline.record(step.now.time, values);
+        if is_watched_closely {
+            (program.wants_anonymous, program.point_lacks_anonymous) = (true, true);
+            program.vitals_readings.want();
+        }
+        let resident = program.mappings.resident.as_ref();
+        let has_rested = resident.is_some_and(|it| it.age(step.now.nanos) >= it.rest);
+        if self.settings.config.poll_resident && has_rested {
+            self.refresh(step, Duration::ZERO);
+        }
+    }
+
+    /// The kernel does not say for which process it skipped a run of a probe, so each one has the loss.
+    pub fn on_runs_skipped(&mut self, count: u64) {
+        self.program.losses.add(Missed::SkippedRuns, count);
+        self.program.mappings.doubt_events(count);
+        // The run may have been that of its exit.
+        self.program.vitals_readings.want();
+    }
+
+    /// The kernel side may now have wrong tables, so its counting must not go on.
+    pub fn on_effect_failed(&mut self, step: &mut Step, error: String) {
+        self.program.losses.add(Missed::TracerError, 1);
+        self.tracing.refuse(step, &mut self.program, error);
+    }
+
+    pub fn set_plan(&mut self, step: &mut Step, plan: Plan) {
+        self.tracing.set_plan(step, &mut self.program, plan);
+    }
+
+    /// Asks for the vitals, and for resident and runtime figures unless they are younger than `max_age`.
+    pub fn refresh(&mut self, step: &Step, max_age: Duration) -> Ticket {
+        let program = &mut self.program;
+        let waits_for_start = max_age != Duration::MAX;
+        let resident = program.mappings.resident.as_ref();
+        let is_stale =
+            waits_for_start && resident.is_none_or(|it| it.age(step.now.nanos) >= max_age);
+        program.wants_anonymous |= waits_for_start;
+        Ticket {
+            execs: program.execs,
+            vitals: program.vitals_readings.want(),
+            resident: if is_stale { program.mappings.resident_readings.want() } else { 0 },
+            runtimes: program.runtimes.poll_all(Some(max_age)),
+            waits_for_start,
+        }
+    }
+
+    /// Whether a snapshot has nothing more to wait for.
+    pub fn is_fresh(&self, ticket: Ticket) -> bool {
+        let Program { phase, mappings, runtimes, vitals_readings, .. } = &self.program;
+        match phase {
+            _ if self.end.is_some() => self.is_finished(),
+            Phase::Untraceable => true,
+            Phase::Running if ticket.execs == self.program.execs => {
+                vitals_readings.is_over(ticket.vitals)
+                    && runtimes.runs.is_over(ticket.runtimes)
+                    && (mappings.resident_readings.is_over(ticket.resident)
+                        || mappings.readings.is_stalled())
+            }
+            Phase::Running => !mappings.resident_readings.is_running() || self.is_stalled(),
+            _ => !ticket.waits_for_start && mappings.is_seeded || self.is_stalled(),
+        }
+    }
+
+    /// Whether all that the tracer knows of has been acted on, or cannot be.
+    pub fn is_settled(&self) -> bool {
+        let (program, config) = (&self.program, &self.settings.config);
+        let whole = self.tracing.walks_whole_stacks(program, config);
+        let is_done = match program.phase {
+            Phase::Running => program.code.is_settled(whole) && program.runtimes.are_polled(),
+            Phase::Untraceable => true,
+            _ => false,
+        };
+        self.end.is_none() && (is_done && self.tracing.is_settled(program) || self.is_stalled())
+    }
+
+    /// Whether it has ended, and its last figures are in.
+    pub fn is_finished(&self) -> bool {
+        self.end.is_some_and(|(_, poll)| self.program.runtimes.runs.is_over(poll))
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.end.is_some()
+    }
+
+    /// Whether there are figures to show.
+    pub fn has_figures(&self) -> bool {
+        self.program.mappings.is_seeded || self.program.execs != 0 && self.target.is_some()
+    }
+
+    /// Why the last plan could not be carried out. Each reason is given once.
+    pub fn take_refusal(&mut self) -> Option<String> {
+        let stalled = (self.is_stalled() && !self.has_figures()).then_some(Failure::Stalled);
+        self.tracing.refusal.take().or(stalled.map(|it| it.to_string()))
+    }
+
+    /// Whether the kernel side sent this signal to hold a thread. If so, it is now accounted for.
+    pub fn take_hold(&mut self, signal: i32) -> bool {
+        let index = self.holds.iter().position(|&sent| sent == signal);
+        index.map(|index| self.holds.swap_remove(index)).is_some()
+    }
+
+    pub fn draft(&mut self, step: &Step, counters: &Counters, depth: Depth) -> Draft {
+        self.program.cross_check(counters);
+        report::draft(&self.subject(step), counters, depth)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    pub fn target(&self) -> Option<Target> {
+        self.target
+    }
+
+    pub fn plan(&self) -> Plan {
+        self.tracing.plan
+    }
+
+    /// Tells the process's present program from its others.
+    pub fn execs(&self) -> u64 {
+        self.program.execs
+    }
+
+    /// None if the kernel has no counters for it; else whether it has sites too.
+    pub fn counters_with_sites(&self) -> Option<bool> {
+        self.program.heap.figures().map(|it| it.level == Level::Detail)
+    }
+
+    /// Whether its timeline gets a point every second.
+    pub fn is_watched_closely(&self) -> bool {
+        self.settings.config.poll_resident || self.tracing.wants_mapping_sites(&self.program)
+    }
+
+    fn subject<'a>(&'a self, step: &'a Step) -> Subject<'a> {
+        let Step { now: Now { nanos, time, tick }, book, .. } = step;
+        Subject {
+            pid: self.pid,
+            started_at: self.started_at,
+            vitals: &self.vitals,
+            exit: self.end.map(|(exit, _)| exit),
+            tracing: &self.tracing,
+            program: &self.program,
+            earlier: &self.earlier,
+            config: &self.settings.config,
+            book,
+            nanos: *nanos,
+            time: *time,
+            tick: *tick,
+        }
+    }
+
+    /// Whether the start of the program hangs.
+    fn is_stalled(&self) -> bool {
+        let program = &self.program;
+        program.phase != Phase::Running
+            && (program.is_opening_stalled || program.mappings.readings.is_stalled())
+    }
+
+    /// Starts afresh, if the process has made this many execs and the last has not been acted on.
+    pub fn on_exec(&mut self, step: &mut Step, execs: u64) {
+        if execs <= self.program.execs {
+            return;
+        }
+        let mut program = Program::new(Origin::Exec, step, &self.settings.config);
+        program.mappings = self.program.mappings.after_exec();
+        program.losses.add(Missed::StartOfExec, (!self.tracing.held).into());
+        let last = std::mem::replace(&mut self.program, program);
+        if last.phase == Phase::Running {
+            self.earlier.add(step, &self.vitals.comm, &last);
+        }
+        let late_exits =
+            std::mem::replace(&mut self.late_thread_exits, step.book.late_thread_exits);
+        self.tracing.on_exec(step, late_exits != step.book.late_thread_exits);
+        self.vfork_parent = None;
+        step.effects.extend([
+            Effect::PublishUnknown(Vec::new()),
+            Effect::NewLedger,
+            Effect::Release(Box::new(last)),
+        ]);
+    }
+
+    fn finish(&mut self, step: &Step) {
+        let end = step.book.end;
+        let status = (end & ENDED != 0).then_some(end as i32);
+        let exit = Exit {
+            at: step.now.time,
+            code: status.filter(|&it| libc::WIFEXITED(it)).map(|it| libc::WEXITSTATUS(it)),
+            signal: status.filter(|&it| libc::WIFSIGNALED(it)).map(|it| libc::WTERMSIG(it)),
+            oom_killed: end & OOM_KILLED != 0,
+        };
+        self.end = Some((exit, self.program.runtimes.poll_all(Some(Duration::ZERO))));
+    }
+
+    fn on_opened(&mut self, Opened { target, started_at, vitals, shares_memory }: Opened) {
+        if self.target.replace(target).is_none() {
+            self.started_at = started_at;
+        }
+        self.vitals = vitals;
+        // A held child has not moved since the kernel said so.
+        let is_certain = self.tracing.held && self.vfork_parent.is_some();
+        self.tracing.borrows_memory = shares_memory || is_certain;
+        self.program.on_opened(target);
+    }
+
+    fn on_vitals(&mut self, step: &mut Step, liveness: Liveness) {
+        let (program, tracing) = (&mut self.program, &mut self.tracing);
+        program.vitals_readings.finish();
+        if let Some(bytes) = liveness.anonymous {
+            program.anonymous = Some((bytes, step.now.nanos));
+            if std::mem::take(&mut program.point_lacks_anonymous) {
+                program.timeline.record_anonymous(bytes);
+            }
+        }
+        let probed_thread = tracing.probes.scope().map(|it| it.thread);
+        if liveness.ended_thread.is_some() && liveness.ended_thread == probed_thread {
+            tracing.on_probed_thread_ended(step, program);
+        }
+        match liveness.vitals {
+            Some(vitals) => self.vitals = vitals,
+            // Its exit made no event if it came just before its book was opened.
+            None if liveness.has_ended && self.end.is_none() => self.finish(step),
+            None => {}
+        }
+    }
+
+    fn on_failure(&mut self, step: &mut Step, kind: JobKind, failure: Failure) {
+        let (program, tracing) = (&mut self.program, &mut self.tracing);
+        program.on_failure(kind, &failure);
+        let cannot_start = match kind {
+            JobKind::Open => failure != Failure::Stalled,
+            JobKind::Mappings => failure != Failure::Stalled && !program.mappings.is_seeded,
+            _ => false,
+        };
+        if cannot_start {
+            let why = match failure {
+                Failure::Gone => format!("process {} has already exited", self.pid),
+                _ => failure.to_string(),
+            };
+            program.phase = Phase::Untraceable;
+            match failure {
+                Failure::Gone if self.target.is_some() && program.execs != 0 => {}
+                _ => tracing.refuse(step, program, why),
+            }
+        } else if kind == JobKind::Prepare && failure != Failure::Gone {
+            tracing.refuse(step, program, failure.to_string());
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! A program's call sites with their figures and verdicts, and its address map.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracer_common::book::Book;
+use tracer_common::ledger;
+
+use super::heap::HeapFigures;
+use super::program::Program;
+use crate::model::floors::{FloorHistory, Floors};
+use crate::model::regions::Source;
+use crate::model::site::{Region, Site, SiteKind};
+use crate::model::usage::{Mmap, Usage};
+use crate::model::verdict;
+use crate::tracing::counters::{Counters, at_least_zero, malloc};
+use crate::tracing::stack::Stack;
+
+/// A site whose frames are not yet filled in, and the stack that will give them.
+pub type Unnamed = (Site, Option<Arc<Stack>>);
+
+/// What the kernel or the regions have counted for one site.
+struct Counted<'a> {
+    kind: SiteKind,
+    source: Source,
+    usage: Usage,
+    bytes_at_peak: u64,
+    floors: Option<&'a Floors>,
+    /// Changes smaller than this may come from sampling.
+    noise: u64,
+}
+
+/// The sites, largest first, and the address map. `unit` is the length of a tick.
+pub fn list(
+    program: &Program,
+    book: &Book,
+    counters: &Counters,
+    unit: Duration,
+) -> (Vec<Unnamed>, Vec<Region>) {
+    let heap = program.heap.figures().into_iter();
+    let malloc_sites = heap.flat_map(|heap| malloc_sites(heap, book, counters));
+    let mut counted = Vec::from_iter(malloc_sites.chain(mapping_sites(program)));
+    counted.iter_mut().for_each(|it| it.usage.add_up());
+    counted.sort_by_key(|it| {
+        let Usage { committed, reserved, malloc, mmap, .. } = it.usage;
+        (
+            Reverse((committed, reserved, malloc.peak_bytes.unwrap_or(mmap.peak_committed))),
+            it.source,
+        )
+    });
+
+    let mapping = counted.iter().enumerate().filter(|(_, it)| it.kind == SiteKind::Mmap);
+    let index: HashMap<_, _> = mapping.map(|(index, it)| (it.source, index)).collect();
+    let map = program.mappings.space.regions.iter().map(|(range, label)| Region {
+        start: range.start,
+        end: range.end,
+        committed: label.committed,
+        category: program.name(label.owner),
+        site: index.get(&label.source()).copied(),
+    });
+    (counted.into_iter().map(|it| judge(program, it, unit)).collect(), map.collect())
+}
+
+fn malloc_sites<'a>(
+    heap: &'a HeapFigures,
+    book: &Book,
+    counters: &'a Counters,
+) -> impl Iterator<Item = Counted<'a>> {
+    let stackless = counters.accounts.iter();
+    let stackless = stackless.map(|(&owner, it)| (0, ledger::Site { owner, ..it.without_stack }));
+    let all = counters.sites.iter().copied().chain(stackless);
+    all.filter(|(_, site)| site.allocated.count != 0).map(|(number, site)| {
+        let has_changed_since_peak = site.process_peak == book.heap.peak_bytes;
+        let at_peak = if has_changed_since_peak { site.at_process_peak } else { site.heap.bytes };
+        Counted {
+            kind: SiteKind::Malloc,
+            source: (site.owner, number),
+            usage: Usage { malloc: malloc(site.heap, site.allocated), ..Usage::default() },
+            bytes_at_peak: at_least_zero(at_peak),
+            floors: heap.history.floors.get(&number),
+            noise: heap.sample_bytes.unwrap_or(0),
+        }
+    })
+}
+
+fn mapping_sites(program: &Program) -> impl Iterator<Item = Counted<'_>> {
+    let (regions, resident) = (&program.mappings.space.regions, &program.mappings.resident);
+    let sources = regions.sources().iter();
+    let used =
+        sources.filter(|((_, number), it)| *number != 0 && it.peak_committed + it.reserved != 0);
+    used.map(|(&source, &tally)| Counted {
+        kind: SiteKind::Mmap,
+        source,
+        usage: Usage {
+            mmap: Mmap::with_pages(tally, resident.as_ref().map(|it| it.pages.of_source(source))),
+            ..Usage::default()
+        },
+        bytes_at_peak: regions.committed_at_peak(tally),
+        floors: program.mapping_floors.floors.get(&source),
+        noise: 0,
+    })
+}
+
+fn judge(program: &Program, counted: Counted, unit: Duration) -> Unnamed {
+    let Counted { kind, source: (owner, number), usage, bytes_at_peak, floors, noise } = counted;
+    let stack = program.stacks.get(&number).cloned();
+    let label = match (&stack, number) {
+        (Some(_), _) => None,
+        (None, 0) => Some("no stack: the site table was full".into()),
+        (None, _) => Some("no stack: the event buffer was full".into()),
+    };
+    let unseen = Floors::starting_at(0);
+    let judgement = floors.unwrap_or(&unseen).now_at(kind.live_bytes(&usage)).judge(unit, noise);
+    let mut site = Site {
+        category: program.name(owner),
+        complete: stack.as_ref().is_some_and(|it| it.complete),
+        verdict: Some(judgement.verdict),
+        evidence: Some(judgement.evidence),
+        leak_bytes_per_hour: judgement.leak_bytes_per_hour,
+        bytes_at_peak: Some(bytes_at_peak),
+        floors: floors.map(|floors| FloorHistory { floors: floors.clone(), tick: unit }),
+        kind,
+        usage,
+        label,
+        ..Site::default()
+    };
+    if program.heap.is_live() {
+        verdict::excuse_allocator(&mut site);
+    }
+    (site, stack)
+}
