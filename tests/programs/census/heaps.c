@@ -5,7 +5,6 @@
 #include <pthread.h>
 #include <stdint.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 
 #define SECRET "6Secret-password"
 #define SLOTS 4000
@@ -149,9 +148,10 @@ static void forked(void) {
     kept[0][1] = chain(8, MIB);
     kept[0][2] = keep(calloc(1, 64 * MIB));
     for (int i = 0; i < 100; i++) kept[1][i] = keep(malloc(100 * KIB));
-    keep(chain(100, 5000));
+    for (int i = 0; i < 100; i++) keep(filled(5000));
+    kept[0][3] = filled(24);
+    wipe_stack();
     if (fork() == 0) {
-        prctl(PR_SET_PDEATHSIG, 9);
         for (;;) checkpoint("%d", getpid());
     }
     for (;;) pause();

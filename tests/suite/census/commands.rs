@@ -20,7 +20,7 @@ fn why_gives_a_leaking_site_its_older_blocks() {
     assert_eq!(class(&books["census"], "3000-byte blocks")["growth"], 0);
     assert_has(
         &report.text(&["--brief"]),
-        &["4008-byte blocks from", "What the heaps hold", "3000-byte blocks"],
+        &["MB of 4008-byte blocks", "What the heaps hold", "3000-byte blocks"],
     );
 }
 

@@ -11,6 +11,8 @@ use crate::model::census::{Heap, kind};
 use crate::model::scale::human;
 use crate::process::memory::{Block, Budget, Memory, PAGE, PageCache, Part};
 
+/// malloc's own totals count them as in use, and so do ours.
+const IN_THREAD_CACHES: &str = "freed blocks in thread caches";
 const MOST_THREAD_CACHES: usize = 1 << 16;
 /// A block of this size may be largely untouched.
 const LARGE: u64 = 16 * PAGE;
@@ -182,7 +184,7 @@ impl Count<'_, '_> {
         }
     }
 
-    /// Moves the chunks in the caches from their classes to the free bytes. False if some remain.
+    /// Takes the chunks in fast bins and caches out of their classes. False if some remain.
     fn free_cached(&mut self, layout: &Layout) -> bool {
         let following = self.budget.share(0.6);
         let cached = Cached::collect(self.memory, &layout.arenas, &self.thread_caches, &following);
@@ -191,12 +193,12 @@ impl Count<'_, '_> {
             if self.budget.is_spent() {
                 return false;
             }
-            batch.iter().for_each(|&address| self.free_one(&memory, address));
+            batch.iter().for_each(|&it| self.free_one(&memory, it, cached.is_in_a_thread(it)));
         }
         !cached.is_partial
     }
 
-    fn free_one(&mut self, memory: &dyn Memory, address: u64) {
+    fn free_one(&mut self, memory: &dyn Memory, address: u64, is_in_a_thread: bool) {
         if let Ok(table) = &mut self.table {
             // It may have been free when the walk passed it.
             if !table.find(address).is_some_and(|chunk| table.reach(chunk)) {
@@ -213,6 +215,10 @@ impl Count<'_, '_> {
         let (bytes, totals) = (count * (size + 8), &mut self.totals);
         if tally.is_named() {
             totals.named_resident = totals.named_resident.saturating_sub(bytes);
+        }
+        if is_in_a_thread {
+            totals.named_resident += bytes;
+            return self.classes.named(IN_THREAD_CACHES).add(size, count);
         }
         totals.blocks -= count;
         totals.used = totals.used.saturating_sub(bytes);

@@ -51,12 +51,12 @@ fn census(memory: &dyn Memory, threads: &Threads) -> Part<'static> {
 
 /// The count and the unreachable count of the blocks in chunks of this size.
 fn counts(part: &Part, chunk_size: u64) -> (u64, u64) {
-    let class = part.classes.iter().find(|class| class.size == Some(chunk_size - 8));
+    let class = part.classes.iter().find(|it| it.size == Some(chunk_size - 8) && !it.is_named());
     class.map_or((0, 0), |it| (it.count, it.unreachable_bytes.unwrap() / (chunk_size - 8)))
 }
 
 #[test]
-fn chunks_in_bins_and_caches_are_free() {
+fn chunks_in_bins_and_caches_are_in_no_class_of_the_programs() {
     for is_mixed in [false, true] {
         let mut heap = Fixture::new();
         let (cache, cached) = (heap.used(0x290), heap.used(48));
@@ -71,7 +71,8 @@ fn chunks_in_bins_and_caches_are_free() {
         let threads = idle(heap.finish());
         let part = census(&heap.memory, &threads);
         assert_eq!((counts(&part, 48).0, counts(&part, 1024).0), (3, 0));
-        let used = 0x290 + 3 * 48 + 64;
+        assert!(part.classes.iter().any(|it| it.name.ends_with("thread caches") && it.count == 1));
+        let used = 0x290 + 4 * 48 + 64;
         assert_eq!((part.heaps[0].used, part.heaps[0].free), (Some(used), Some(2 * PAGE - used)));
         assert!(!part.is_partial, "{:?}", part.notes);
     }

@@ -152,6 +152,11 @@ impl<'a> Classes<'a> {
         }
     }
 
+    pub fn named(&mut self, name: &str) -> &mut Tally {
+        let class = intern(&mut self.tallies, &mut self.by_name, name, true);
+        self.tally(class)
+    }
+
     pub fn tally(&mut self, class: ClassId) -> &mut Tally {
         &mut self.tallies[class.0]
     }

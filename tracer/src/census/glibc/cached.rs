@@ -6,6 +6,8 @@ use crate::process::memory::{Budget, Memory, PageCache, words};
 
 const SMALL_BINS: usize = 64;
 const BATCH: usize = 4096;
+/// An address may be in both lists.
+const BATCH_BYTES: u64 = BATCH as u64 * 16;
 
 /// A version of `tcache_perthread_struct`: an array of counts, then one of lists.
 struct Layout {
@@ -41,6 +43,8 @@ pub fn thread_cache_lists(chunk: &Chunk) -> Option<u64> {
 /// The addresses of the cached chunks, in order.
 pub struct Cached<'a> {
     pub addresses: Vec<u64>,
+    /// Those of them that are in a thread's cache, and not in a fast bin.
+    in_threads: Vec<u64>,
     /// Time or memory ran out.
     pub is_partial: bool,
     reserved: u64,
@@ -55,12 +59,14 @@ impl<'a> Cached<'a> {
         budget: &'a Budget,
     ) -> Self {
         let memory = PageCache::new(memory);
-        let mut cached = Self { addresses: Vec::new(), is_partial: false, reserved: 0, budget };
+        let mut cached = Self { addresses: Vec::new(), in_threads: Vec::new(), is_partial: false, reserved: 0, budget };
         for &lists in caches {
             for bin in 0..SMALL_BINS as u64 {
                 cached.follow(&memory, lists + bin * 8, 32 + bin * 16, 0);
             }
         }
+        cached.in_threads = cached.addresses.clone();
+        cached.in_threads.sort_unstable();
         for (bin, size) in arenas.0.iter().flat_map(|arena| arena.fast_bins()) {
             cached.follow(&memory, bin, size, HEADER);
         }
@@ -92,10 +98,14 @@ impl<'a> Cached<'a> {
 
     fn has_room(&mut self) -> bool {
         if !self.is_partial && self.addresses.len().is_multiple_of(BATCH) {
-            self.is_partial = self.budget.is_spent() || !self.budget.reserve(BATCH as u64 * 8);
-            self.reserved += if self.is_partial { 0 } else { BATCH as u64 * 8 };
+            self.is_partial = self.budget.is_spent() || !self.budget.reserve(BATCH_BYTES);
+            self.reserved += if self.is_partial { 0 } else { BATCH_BYTES };
         }
         !self.is_partial
+    }
+
+    pub fn is_in_a_thread(&self, address: u64) -> bool {
+        self.in_threads.binary_search(&address).is_ok()
     }
 
     pub fn contains(&self, address: u64) -> bool {
