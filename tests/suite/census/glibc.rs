@@ -13,6 +13,9 @@ fn with_glibc(version: &str) -> Program {
     let root = root.display();
     Program::new("census/heaps.c").flags(&[
         &format!("--sysroot={root}"),
+        // The kernel's headers come from the system.
+        "-idirafter/usr/include",
+        "-idirafter/usr/include/x86_64-linux-gnu",
         &format!("-B{root}/usr/lib64"),
         &format!("-L{root}/usr/lib64"),
         &format!("-Wl,--dynamic-linker={root}/lib64/ld-linux-x86-64.so.2,-rpath={root}/lib64"),
