@@ -1,6 +1,7 @@
 //! The command line: one file a subcommand.
 
 mod census;
+mod cgroups;
 mod config;
 pub mod console;
 mod daemon;

@@ -2,12 +2,14 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::census::{CensusArgs, Censuses};
+use super::cgroups::Cgroups;
 use super::engine::EngineArgs;
 use super::interrupt::Interrupt;
 use super::job_control::JobControl;
@@ -17,7 +19,7 @@ use super::view::ViewArgs;
 use super::{console, gate};
 use crate::model::scale::human;
 use crate::model::snapshot::{Level, Snapshot};
-use crate::model::words::span;
+use crate::model::words::{printable, span};
 use crate::process::{self, Launch, Running};
 use crate::render::{self, remarks};
 use crate::tracing::{Config, Depth, Plan, RiskyReturnProbes, SyscallProbes, Tracer};
@@ -34,6 +36,10 @@ pub struct Args {
     /// Attach to these running processes; they are never stopped
     #[arg(short, long, value_name = "PID", value_delimiter = ',', group = "target")]
     pid: Vec<u32>,
+    /// Attach to the processes of this cgroup, and account for its charge: a directory, or a path
+    /// as in /proc/PID/cgroup
+    #[arg(long, value_name = "PATH", group = "target")]
+    cgroup: Option<PathBuf>,
     /// Launch this command, and report on stderr when it exits
     #[arg(last = true, value_name = "COMMAND", group = "target")]
     command: Vec<OsString>,
@@ -113,6 +119,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let output = args.output.open_for(purpose)?.in_view(args.view.view());
     let config = args.config(plan.level)?;
     args.pid.iter().try_for_each(|&pid| process::check(pid))?;
+    let mut cgroups = Cgroups::new(args.cgroup.as_deref(), &args.pid)?;
 
     // The command is forked before there are threads, handlers or raised limits to inherit.
     let launch = launching.then(|| Launch::prepare(&args.command)).transpose()?;
@@ -121,14 +128,15 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     args.pid.iter().try_for_each(|&pid| tracer.attach(pid, plan))?;
     let command = launch.map(|launch| JobControl::around(|| tracer.launch(launch, plan)));
     let command = command.transpose()?;
-    let baseline = args.diff.then(|| tracer.snapshot(None, Depth::FULL)).transpose()?;
+    cgroups.begin(&tracer, plan);
+    let baseline = args.diff.then(|| cgroups.snapshot(&tracer)).transpose()?;
     announce(&args, plan, command.as_ref());
 
     let censuses = Censuses::new(&args.census, interrupt.clone());
-    let mut session = Session { tracer, output, baseline, censuses, reader_left: false };
+    let mut session = Session { tracer, output, baseline, censuses, cgroups, reader_left: false };
     let ended =
         session.wait(&args, &interrupt)? || launching && session.tracer.wait_for_exit(GRACE);
-    let mut last = session.tracer.snapshot(None, Depth::FULL)?;
+    let mut last = session.cgroups.snapshot(&session.tracer)?;
     session.censuses.finish(&session.tracer, &mut last);
     session.report_or_rescue(&last)?;
     args.view.answer_beside_file(&last, &args.output, launching)?;
@@ -145,7 +153,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
 
 fn announce(args: &Args, plan: Plan, command: Option<&Running>) {
     let pids = args.pid.iter().copied().chain(command.map(Running::pid));
-    let pids: Vec<String> = pids.map(|pid| pid.to_string()).collect();
+    let cgroup = args.cgroup.iter().map(|path| printable(&format!("cgroup {}", path.display())));
+    let pids: Vec<String> = pids.map(|pid| pid.to_string()).chain(cgroup).collect();
     let until = match args.duration {
         Some(duration) => format!("for {}", span(duration)),
         None if command.is_some() => "until it exits".into(),
@@ -159,6 +168,7 @@ struct Session {
     output: Output,
     baseline: Option<Snapshot>,
     censuses: Censuses,
+    cgroups: Cgroups,
     /// Nobody reads the reports any more, as after `| head`.
     reader_left: bool,
 }
@@ -190,7 +200,7 @@ impl Session {
                 next_report = Duration::MAX;
             }
             if now >= next_report {
-                let mut snapshot = self.tracer.snapshot(None, Depth::FULL)?;
+                let mut snapshot = self.cgroups.snapshot(&self.tracer)?;
                 self.censuses.add_to(&mut snapshot);
                 self.report_or_rescue(&snapshot)?;
                 // A report that took long is not made up for with a burst.
@@ -201,8 +211,12 @@ impl Session {
                 next_status = now + Duration::from_secs(1);
             }
             let next = end.min(next_report).saturating_sub(started.elapsed());
+            self.cgroups.poll(&self.tracer);
             if self.tracer.wait_for_exit(next.min(POLL)) {
-                return Ok(true);
+                if !self.cgroups.outlives_its_processes() {
+                    return Ok(true);
+                }
+                std::thread::sleep(next.min(POLL));
             }
         }
     }

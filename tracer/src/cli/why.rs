@@ -1,5 +1,7 @@
 //! `nmt-trace why`: the main command, with the options that answer the first question.
 
+use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -20,7 +22,11 @@ const CENSUS_TIME: Duration = Duration::from_secs(10);
 #[derive(clap::Args)]
 pub struct Args {
     /// The process. Its children are looked at too, and none is ever stopped
-    pid: u32,
+    #[arg(required_unless_present = "cgroup")]
+    pid: Option<u32>,
+    /// Look at a container or a unit instead: its directory, or a path as in /proc/PID/cgroup
+    #[arg(long, value_name = "PATH", conflicts_with = "pid")]
+    cgroup: Option<PathBuf>,
     /// How long to watch; Ctrl-C ends it early, and 0s looks only at what is there now
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration_or_zero)]
     duration: Duration,
@@ -34,8 +40,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let pid = args.pid.to_string();
-    let words = ["why", "--pid", &pid].into_iter().chain(IMPLIED.iter().copied());
+    let mut target =
+        OsString::from(args.pid.map_or("--cgroup=".into(), |pid| format!("--pid={pid}")));
+    target.extend(args.cgroup.map(PathBuf::into_os_string));
+    let words = ["why".into(), target].into_iter().chain(IMPLIED.iter().map(OsString::from));
     let matches =
         trace::Args::augment_args(clap::Command::new("why")).try_get_matches_from(words)?;
     let mut implied = trace::Args::from_arg_matches(&matches)?;

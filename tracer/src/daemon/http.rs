@@ -165,7 +165,9 @@ async fn respond(
 }
 
 /// An address would undo the target's address randomisation. Offsets within files are harmless.
+/// Titles, the names of files and the addresses of sockets may tell of users, and go too.
 fn without_addresses(mut snapshot: Snapshot) -> Snapshot {
+    snapshot.cgroups.iter_mut().for_each(|cgroup| cgroup.remove_names());
     for process in &mut snapshot.processes {
         (process.regions, process.title) = (None, None);
         let frames = process.sites.iter_mut().flatten().flat_map(|site| &mut site.stack);

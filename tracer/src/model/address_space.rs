@@ -65,6 +65,13 @@ impl AddressSpace {
                 let end = self.segments.remove(&event.address).unwrap_or(event.address);
                 self.release(event, event.address..end);
             }
+            // With an old size of 0, shared pages are mapped a second time and nothing is released.
+            Kind::RemapBegin if range.is_empty() => {
+                let old = self.regions.at(event.address).map(|(_, old)| old.owner);
+                let owner =
+                    old.filter(|&it| it == Owner::MAPPED_FILES).unwrap_or(Owner::SHARED_MEMORY);
+                self.releases.insert(event.thread, vec![(range, Label { owner, ..label })]);
+            }
             Kind::RemapBegin => {
                 self.release(event, range);
                 return self.regions.leave_unsettled();
@@ -161,6 +168,24 @@ mod tests {
             apply(&mut space, Kind::Undo, Owner::UNKNOWN, 0..0);
             assert_eq!(pages(&space), (10, 10));
         }
+    }
+
+    #[test]
+    fn a_second_mapping_of_shared_pages_is_shared_memory() {
+        let mut space = AddressSpace::default();
+        apply(&mut space, Kind::Map, Owner::SHARED_MEMORY, 10..20);
+        apply(&mut space, Kind::RemapBegin, Owner::UNKNOWN, 10..10);
+        apply(&mut space, Kind::RemapEnd, LIBRARY, 50..60);
+        assert_eq!(space.regions.owners()[&Owner::SHARED_MEMORY].committed, 20 * PAGE);
+    }
+
+    #[test]
+    fn a_hugetlb_mapping_is_whole_huge_pages() {
+        let mut space = AddressSpace::default();
+        let flags = (libc::MAP_ANONYMOUS | libc::MAP_HUGETLB) as u64;
+        let event = Event { address: 1 << 30, length: 3 << 20, flags, ..Event::default() };
+        space.apply(Kind::Map, &event);
+        assert_eq!(space.regions.total().reserved, 4 << 20);
     }
 
     #[test]

@@ -6,8 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::census::Census;
+use super::cgroup::Cgroup;
 use super::finding::Finding;
 use super::history::{Ages, SizeClass, Timeline};
+use super::host::HostMemory;
 use super::jvm::{Classes, Jvm};
 use super::pages::Footprint;
 use super::site::{Region, Site};
@@ -32,6 +34,11 @@ pub struct Snapshot {
     pub taken_at: Timestamp,
     pub tracer: TracerMemory,
     pub processes: Vec<Process>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cgroups: Vec<Cgroup>,
+    /// In the daemon's snapshot of all its processes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host_memory: Option<HostMemory>,
 }
 
 /// The tracer's own memory, outside the books.

@@ -1,5 +1,6 @@
 //! What `/proc` tells of a process, and how one is launched.
 
+pub(crate) mod cgroup;
 mod command_state;
 mod hold;
 mod inherited;
@@ -10,6 +11,7 @@ pub mod origins;
 mod pagemap;
 pub mod resident;
 mod restart;
+mod stacks;
 pub(crate) mod status;
 mod target;
 mod title;

@@ -1,5 +1,6 @@
 //! Whose mappings are whose, where no event says: from their names, their shape and the threads' stacks.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -7,12 +8,16 @@ use std::os::unix::fs::FileExt;
 use tracer_common::owner::Owner;
 
 use super::maps::Mapping;
+use super::memory::LiveMemory;
+use super::stacks;
 use super::target::{Target, View};
 use crate::model::address_space::page_up;
 
 /// The size and the alignment of a heap of one of glibc's secondary arenas.
 const ARENA_HEAP: u64 = 64 << 20;
 const LARGEST_GUARD: u64 = 1 << 20;
+/// Each takes a few microseconds.
+const MOST_STACKS_SOUGHT: usize = 20_000;
 /// More than glibc keeps between a thread's robust list and the top of its stack.
 const THREAD_DESCRIPTOR: u64 = 0x700;
 
@@ -39,8 +44,26 @@ pub fn owner_by_name(mapping: &Mapping) -> Owner {
     }
 }
 
-/// The stacks of the threads that were started by a threads library, each with its guard.
+/// The stacks of the threads that were started by a threads library, each with its guard. Those of
+/// finished threads are among them, as long as they are mapped.
 pub fn thread_stacks(target: Target, mappings: &[Mapping]) -> Vec<Range<u64>> {
+    let mut found = running_stacks(target, mappings);
+    let tops: HashSet<u64> = found.iter().map(|stack| stack.end).collect();
+    let memory = target.view().and_then(|view| LiveMemory::open(view, Vec::new()).ok());
+    let Some(memory) = memory else { return found };
+    let candidates = mappings.array_windows().filter(|[_, mapping]| {
+        mapping.writable
+            && owner_by_name(mapping) == Owner::UNKNOWN
+            && !tops.contains(&mapping.range.end)
+    });
+    for [below, mapping] in candidates.take(MOST_STACKS_SOUGHT) {
+        let is_guarded = !below.accessible && below.range.end == mapping.range.start;
+        found.extend(stacks::within(&memory, mapping.range.clone(), is_guarded));
+    }
+    found
+}
+
+fn running_stacks(target: Target, mappings: &[Mapping]) -> Vec<Range<u64>> {
     let stack_of = |thread: u32| {
         let descriptor = robust_list(thread);
         let inside = descriptor.or_else(|| stack_pointer(thread))?;

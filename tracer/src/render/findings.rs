@@ -22,7 +22,15 @@ pub fn size_and_growth(process: &Process) -> String {
             let committed = human(total.usage.mmap.peak_committed);
             format!("peaked at {}{committed} committed", malloc.unwrap_or_default())
         }
-        (false, Some(resident)) => format!("{} resident", human(resident)),
+        (false, Some(resident)) => {
+            let mmap = total.usage.mmap;
+            let elsewhere =
+                [(mmap.swap, "swap"), (mmap.hugetlb, "hugetlb pages")].map(|(bytes, place)| {
+                    let bytes = bytes.filter(|&bytes| bytes >= LEVEL_BYTES.max(resident / 50));
+                    bytes.map(|bytes| format!(", {} in {place}", human(bytes))).unwrap_or_default()
+                });
+            format!("{} resident{}", human(resident), elsewhere.concat())
+        }
         (false, None) => format!("{} committed", human(total.usage.committed)),
     };
     match Trend::of(process).filter(|trend| trend.duration().as_secs() >= 1) {
@@ -47,6 +55,9 @@ pub fn growth(first: u64, last: u64, duration: std::time::Duration) -> String {
 /// A label, and the largest categories: by resident size, or after an exit by their peaks.
 pub fn where_memory_is(process: &Process) -> (&'static str, String) {
     let is_traced = process.total.usage.malloc.bytes.is_some();
+    // A tenth or more is in swap or in hugetlb pages.
+    let is_elsewhere =
+        process.total.usage.mmap.in_use().map(|it| it / 10 * 9) > process.total.resident;
     let (label, size): (_, &dyn Fn(&Category) -> u64) =
         match (process.exited, process.total.resident) {
             (true, _) => ("Peaks: ", &|it| match it.usage.malloc.peak_bytes.unwrap_or(0) {
@@ -54,10 +65,13 @@ pub fn where_memory_is(process: &Process) -> (&'static str, String) {
                 _ if is_traced && it.name == builtin::ALLOCATOR => 0,
                 malloc => malloc.max(it.usage.mmap.peak_committed),
             }),
+            (false, Some(_)) if is_elsewhere => {
+                ("In use: ", &|it| it.usage.mmap.in_use().unwrap_or(0))
+            }
             (false, Some(_)) => ("Resident: ", &|it| it.usage.mmap.resident.unwrap_or(0)),
             (false, None) => ("Committed: ", &|it| it.usage.mmap.committed),
         };
-    let mut sizes = by_heap(process).unwrap_or_else(|| {
+    let mut sizes = by_heap(process).filter(|_| !is_elsewhere).unwrap_or_else(|| {
         Vec::from_iter(process.categories.iter().map(|it| (size(it), it.name.clone())))
     });
     sizes.sort_by_key(|&(bytes, _)| Reverse(bytes));

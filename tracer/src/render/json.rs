@@ -8,6 +8,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::cgroup::CgroupDiff;
 use super::{Options, census};
 use crate::model::diff::{Pair, ProcessDiff, SiteDiff, compare};
 use crate::model::jvm::{Jvm, MetaspaceUsage};
@@ -63,6 +64,7 @@ fn whole_diff<'a>(
             ("kernel_bytes", tracer.map(|memory| memory.kernel_bytes)),
         ]),
         processes: processes.iter().map(process).collect(),
+        cgroups: after.cgroups.iter().map(|cgroup| CgroupDiff::new(cgroup, before)).collect(),
     }
 }
 
@@ -77,6 +79,8 @@ struct Diff<'a> {
     origin: Origin<'a>,
     tracer: Figures,
     processes: Vec<Process<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    cgroups: Vec<CgroupDiff<'a>>,
 }
 
 #[derive(Serialize)]

@@ -2,6 +2,7 @@
 
 mod brief;
 pub(crate) mod census;
+mod cgroup;
 mod estimates;
 mod findings;
 mod flamegraph;
@@ -9,13 +10,16 @@ mod folded;
 mod groups;
 mod html;
 mod json;
+mod pages;
 mod pprof;
 mod pprof_schema;
 pub mod remarks;
+pub(crate) mod several;
 mod stacks;
 #[cfg(test)]
 pub(crate) mod tests;
 mod text;
+pub(crate) mod tree;
 mod view;
 pub(crate) mod wrap;
 

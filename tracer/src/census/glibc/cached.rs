@@ -59,7 +59,13 @@ impl<'a> Cached<'a> {
         budget: &'a Budget,
     ) -> Self {
         let memory = PageCache::new(memory);
-        let mut cached = Self { addresses: Vec::new(), in_threads: Vec::new(), is_partial: false, reserved: 0, budget };
+        let mut cached = Self {
+            addresses: Vec::new(),
+            in_threads: Vec::new(),
+            is_partial: false,
+            reserved: 0,
+            budget,
+        };
         for &lists in caches {
             for bin in 0..SMALL_BINS as u64 {
                 cached.follow(&memory, lists + bin * 8, 32 + bin * 16, 0);

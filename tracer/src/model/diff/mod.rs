@@ -11,7 +11,7 @@ pub use pair::Pair;
 pub use sites::SiteDiff;
 
 use super::snapshot::{MallocState, Process, Snapshot};
-use super::usage::{Malloc, Usage};
+use super::usage::{Malloc, Mmap, Usage};
 
 pub struct ProcessDiff<'a> {
     /// None on the side where the process is absent.
@@ -139,9 +139,10 @@ fn restarted_malloc(old: &Process, new: &Process) -> bool {
 }
 
 fn nothing() -> Usage {
-    let mut usage = Usage::default();
-    usage.mmap.resident = Some(0);
-    usage
+    Usage {
+        mmap: Mmap::with_pages(Default::default(), Some(Default::default())),
+        ..Usage::default()
+    }
 }
 
 /// The books as the `maps` level keeps them, with the allocator gross.

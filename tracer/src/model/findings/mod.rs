@@ -2,6 +2,7 @@
 
 mod accounting;
 pub(crate) mod census;
+pub(crate) mod cgroup;
 pub(crate) mod gate;
 mod groups;
 mod leaks;
@@ -9,6 +10,7 @@ mod leftovers;
 mod peaks;
 mod rising;
 mod runtime;
+pub(crate) mod sharing;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -31,7 +33,7 @@ use super::snapshot::Process;
 /// Evidence other than call sites. Each source gets the findings so far, and adds its own or, where
 /// it knows more of the same cause, amends one. A finding's `bytes_per_hour` counts as explained
 /// growth in its `category`; what is left after the last source becomes `unexplained`.
-const SOURCES: &[fn(&Process, &mut Vec<Finding>)] = &[];
+const SOURCES: &[fn(&Process, &mut Vec<Finding>)] = &[sharing::unshared];
 
 /// The findings that were saved with the process, or else those that its figures allow.
 pub fn of(process: &Process) -> Cow<'_, [Finding]> {

@@ -97,6 +97,8 @@ fn retention(process: &Process, peak: &Peak, least: u64) -> Option<Finding> {
     let heap = process.categories.iter().find(|it| it.name == builtin::ALLOCATOR)?;
     // After an exit, the resident figure is from before the teardown.
     let resident = heap.usage.mmap.resident.filter(|_| !process.exited)?;
+    // Lazily freed pages have been given back.
+    let resident = resident.saturating_sub(heap.usage.mmap.lazy_free.unwrap_or(0));
     // Blocks from before attach are in use, though not counted.
     let gained = Trend::of(process).filter(|_| process.late_attach).map(|trend| trend.rise());
     let idle = resident.min(gained.unwrap_or(u64::MAX)).saturating_sub(peak.now);

@@ -16,6 +16,11 @@ pub(crate) struct Trend {
 }
 
 impl Trend {
+    /// None without a reading.
+    pub fn new(points: Vec<(Timestamp, u64)>) -> Option<Self> {
+        (!points.is_empty()).then_some(Self { points })
+    }
+
     /// Resident anonymous memory and swap; committed memory where a snapshot was saved without them.
     pub fn of(process: &Process) -> Option<Self> {
         Self::anonymous(process).or_else(|| Self::committed(process))
@@ -45,7 +50,7 @@ impl Trend {
         if process.exited {
             points.truncate(before_teardown(&Vec::from_iter(points.iter().map(|it| it.1))));
         }
-        (!points.is_empty()).then_some(Self { points })
+        Self::new(points)
     }
 
     pub fn first(&self) -> u64 {

@@ -1,6 +1,7 @@
 //! Only the answer, on one screen.
 
 mod census;
+mod cgroup;
 mod many;
 mod one;
 mod screen;
@@ -10,7 +11,7 @@ use crate::model::snapshot::Snapshot;
 
 pub fn snapshot(snapshot: &Snapshot, view: View) -> String {
     let lines = match &snapshot.processes[..] {
-        [] => vec!["No processes.".into()],
+        [] => [cgroup::asked_for(snapshot), vec!["No processes.".into()]].concat(),
         [process] => one::lines(snapshot, process, view),
         _ => many::lines(snapshot),
     };

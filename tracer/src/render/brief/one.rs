@@ -1,7 +1,7 @@
 //! The brief report of one process.
 
-use super::census;
 use super::screen::{self, Screen};
+use super::{census, cgroup};
 use crate::model::findings;
 use crate::model::scale::human;
 use crate::model::snapshot::{Process, Snapshot};
@@ -21,7 +21,9 @@ pub fn lines(snapshot: &Snapshot, process: &Process, view: View) -> Vec<String> 
     let (name, fate) = (&process.comm, remarks::fate(process));
     let heading = format!("{name} ({}){fate}: {}", process.pid, size_and_growth(process));
     let (label, parts) = where_memory_is(process);
+    screen.add(cgroup::asked_for(snapshot), 0);
     screen.add([wrap("", &heading, 2), wrap(label, &parts, 2)].concat(), 0);
+    screen.add_paragraph(cgroup::implied(snapshot), 0);
 
     let found = findings::of(process);
     let beside = findings::beside(process, &found);
@@ -30,10 +32,11 @@ pub fn lines(snapshot: &Snapshot, process: &Process, view: View) -> Vec<String> 
     let notes = Vec::from_iter(notes.iter().take(3).flat_map(|note| wrap("Note: ", note, 2)));
     let after_findings = beside.len() + notes.len() + 2;
     if found.is_empty() {
-        screen.add_paragraph(wrap("", &findings::why_none(process), 3), 0);
+        screen.add_paragraph(wrap(cgroup::scope(snapshot), &findings::why_none(process), 3), 0);
     }
     let forms = |(rank, finding)| [in_full(rank, finding, ""), sentence(rank, finding, "", 2)];
-    screen.add_findings((1..).zip(found.iter()).map(forms).collect(), after_findings);
+    let ranked = (cgroup::first_rank(snapshot)..).zip(found.iter());
+    screen.add_findings(ranked.map(forms).collect(), after_findings);
     screen.add_paragraph(beside, 0);
     for paragraph in PARAGRAPHS {
         screen.add_paragraph(paragraph(process, view), notes.len() + 1);

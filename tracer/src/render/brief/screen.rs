@@ -1,5 +1,6 @@
 //! What the brief reports of one process and of many have in common.
 
+use crate::model::findings::sharing;
 use crate::model::snapshot::{Process, Snapshot};
 use crate::model::words::{elapsed, span};
 use crate::render::remarks;
@@ -55,6 +56,7 @@ pub fn notes(process: &Process) -> Vec<String> {
     let partial = process.census.iter().filter(|census| !census.complete);
     remarks::losses(process)
         .into_iter()
+        .chain(sharing::remarks(process))
         .chain(process.notices.iter().cloned())
         .chain(partial.filter_map(|census| census.notes.first().cloned()))
         .chain(estimates)
@@ -71,12 +73,15 @@ pub fn ending(snapshot: &Snapshot, target: Option<u32>) -> Vec<String> {
         .reduce(|a, b| a + b)
         .map(|it| format!(", at a cost of {:.1}% of one core", it * 100.0));
     let traced = format!("Traced for {time} on {}{}.", snapshot.host, cost.unwrap_or_default());
+    let cgroup = snapshot.cgroups.iter().find(|cgroup| !cgroup.implied);
+    let target =
+        cgroup.map(|it| format!("--cgroup {}", it.path)).or(target.map(|pid| pid.to_string()));
     let more = match target {
-        Some(pid) => format!(
-            "`nmt-trace why {pid} -o why.json` saves every figure and stack; `nmt-trace report why.json` prints them, or makes a page with `-o why.html`."
+        Some(target) => format!(
+            "`nmt-trace why {target} -o why.json` saves every figure and stack; `nmt-trace report why.json` prints them, or makes a page with `-o why.html`."
         ),
         None => "leave out --brief for every figure and stack, or add `-o report.html` for a page."
             .into(),
     };
-    [wrap("", &traced, 1), wrap("More: ", &more, 2)].concat()
+    [wrap("", &traced, 1), wrap("More: ", &more, 2 + usize::from(cgroup.is_some()))].concat()
 }

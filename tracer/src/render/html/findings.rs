@@ -1,11 +1,10 @@
 //! The findings, with which the page opens.
 
-use std::cmp::Reverse;
-
 use super::section::Section;
 use super::stack::{self, Run};
 use crate::model::finding::Finding;
 use crate::model::scale::human;
+use crate::model::site::Site;
 use crate::model::{code, findings, printable};
 
 pub struct Card {
@@ -22,11 +21,10 @@ pub struct Card {
     pub sites: usize,
 }
 
-pub fn cards(section: &Section) -> Vec<Card> {
-    let Some(process) = section.books.sides.after else { return Vec::new() };
-    let card = |finding: &Finding| {
-        let largest = finding.sites.first().and_then(|&index| process.sites.as_ref()?.get(index));
-        Card {
+impl Card {
+    /// `largest` is the first of the finding's sites.
+    pub fn new(finding: &Finding, largest: Option<&Site>) -> Self {
+        Self {
             kind: finding.kind.name(),
             text: printable(&finding.text),
             size: human(finding.bytes),
@@ -37,19 +35,16 @@ pub fn cards(section: &Section) -> Vec<Card> {
             stack: stack::runs(&finding.stack, largest.and_then(|site| site.gap())),
             sites: finding.sites.len(),
         }
-    };
-    findings::of(process).iter().map(card).collect()
+    }
 }
 
-/// Each process's first finding, with the index of its section; the largest first.
-pub fn first_of_each(sections: &[Section]) -> Vec<(usize, String)> {
-    let first = |(index, section): (usize, &Section)| {
-        let all = findings::of(section.books.sides.after?);
-        all.first().map(|finding| (Reverse(finding.bytes), index, printable(&finding.text)))
+pub fn cards(section: &Section) -> Vec<Card> {
+    let Some(process) = section.books.sides.after else { return Vec::new() };
+    let card = |finding: &Finding| {
+        let largest = finding.sites.first().and_then(|&index| process.sites.as_ref()?.get(index));
+        Card::new(finding, largest)
     };
-    let mut firsts = Vec::from_iter(sections.iter().enumerate().filter_map(first));
-    firsts.sort();
-    firsts.into_iter().map(|(_, index, sentence)| (index, sentence)).collect()
+    findings::of(process).iter().map(card).collect()
 }
 
 /// What to say in place of findings.

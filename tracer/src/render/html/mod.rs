@@ -16,12 +16,14 @@ mod survival;
 mod tables;
 mod timeline;
 mod weights;
+mod whole;
 
 use anyhow::Result;
 use askama::Template;
 
 use self::cell::Cell;
 use self::section::Section;
+use super::tree::Member;
 use super::{Options, View, estimates};
 use crate::model::diff::{Pair, ProcessDiff, compare};
 use crate::model::printable;
@@ -36,6 +38,8 @@ const FLAME_BYTES: usize = 3_000_000;
 struct Report<'a> {
     title: String,
     origin: String,
+    cgroups: Vec<whole::CgroupSection>,
+    processes: Option<whole::ProcessTable>,
     sections: Vec<Section<'a>>,
     tracer: String,
 }
@@ -90,6 +94,14 @@ fn page(
             snapshot.taken_at,
             against.unwrap_or_default()
         )),
+        cgroups: whole::cgroups(baseline, snapshot),
+        processes: whole::processes(
+            processes,
+            match baseline {
+                Some(_) => processes.iter().map(Member::of_diff).collect(),
+                None => Member::since_attach(&snapshot.processes),
+            },
+        ),
         sections: sections.collect(),
         tracer: format!(
             "{} resident, {} in the kernel",

@@ -7,6 +7,7 @@ use super::section::Section;
 use crate::model::diff::{CategoryDiff, Pair};
 use crate::model::printable;
 use crate::render::estimates::Spread;
+use crate::render::pages;
 
 /// Bars in a chart; the rest are summed.
 const MAX_BARS: usize = 8;
@@ -66,7 +67,15 @@ pub fn tiles(section: &Section) -> Vec<Tile> {
     let tile = |(name, meaning, cell): (&str, _, Option<Cell>)| {
         Some(Tile { name: name.into(), meaning, cell: cell? })
     };
-    tiles.into_iter().filter_map(tile).collect()
+    let mut tiles: Vec<Tile> = tiles.into_iter().filter_map(tile).collect();
+    let pages = pages::that_matter(total.map(|usage| usage.mmap));
+    let pages = pages.map(|(figure, bytes)| (figure.title, figure.meaning, bytes));
+    let tables = pages::page_tables(books).map(|bytes| ("Page tables", "in the kernel", bytes));
+    let more = pages.chain(tables).filter(|_| !section.leads_with_peaks());
+    tiles.extend(
+        more.filter_map(|(name, meaning, bytes)| tile((name, meaning, Some(Cell::size(bytes))))),
+    );
+    tiles
 }
 
 /// Resident bytes, or after an exit each category's highest committed mappings.

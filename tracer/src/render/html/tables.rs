@@ -13,6 +13,7 @@ use crate::model::scale::human;
 use crate::model::snapshot::builtin;
 use crate::model::usage::Usage;
 use crate::render::estimates::Spread;
+use crate::render::pages;
 
 pub struct Table {
     /// Each column's name and meaning.
@@ -105,6 +106,19 @@ pub fn mappings(section: &Section) -> Table {
     });
     let categories = categories.map(|it| row(it.name, &it.usage));
     Table::new(columns, [row("Total", &section.books.total)].into_iter().chain(categories))
+}
+
+/// The figures beside `Resident`, for the categories in which they matter. It may have no rows.
+pub fn pages(section: &Section) -> Table {
+    let row = |category: &CategoryDiff| {
+        let shown = Vec::from_iter(pages::that_matter(category.usage.map(|usage| usage.mmap)));
+        let cell = |figure: &pages::Figure| {
+            shown.iter().find(|it| it.0.name == figure.name).map(|it| Cell::size(it.1))
+        };
+        (printable(category.name), pages::FIGURES.each_ref().map(cell))
+    };
+    let columns = pages::FIGURES.each_ref().map(|figure| (figure.title.into(), figure.meaning));
+    Table::new(columns, largest_first(section, |usage| usage.mmap.in_use().unwrap_or(0)).map(row))
 }
 
 fn largest_first<'a>(

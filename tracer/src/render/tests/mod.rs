@@ -1,6 +1,7 @@
 mod any_input;
 pub mod census;
 mod diffs;
+pub mod several;
 mod views;
 
 use super::*;

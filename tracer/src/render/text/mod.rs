@@ -15,11 +15,13 @@ mod opening;
 mod page;
 mod sites;
 mod summary;
+mod whole;
 
 use std::cmp::Reverse;
 
 use page::Page;
 
+use super::tree::Member;
 use super::{Options, View, remarks};
 use crate::model::diff::{Pair, ProcessDiff, compare};
 use crate::model::scale::Scale;
@@ -29,6 +31,8 @@ use crate::model::words::{elapsed, span};
 
 pub fn snapshot(snapshot: &Snapshot, options: &Options, view: View) -> String {
     let mut page = Page::new(options, view, false);
+    whole::cgroups(&mut page, None, snapshot);
+    whole::processes(&mut page, Member::since_attach(&snapshot.processes));
     for process in &snapshot.processes {
         let mut books = ProcessDiff::unchanged(process);
         // What is left at an exit says little, but HotSpot's own order is kept.
@@ -54,7 +58,10 @@ pub fn snapshot(snapshot: &Snapshot, options: &Options, view: View) -> String {
 
 pub fn diff(before: &Snapshot, after: &Snapshot, options: &Options, view: View) -> String {
     let mut page = Page::new(options, view, true);
-    for books in compare(before, after) {
+    let diffs = compare(before, after);
+    whole::cgroups(&mut page, Some(before), after);
+    whole::processes(&mut page, diffs.iter().map(Member::of_diff).collect());
+    for books in diffs {
         heading(&mut page, &books, Pair { before, after });
         if let (Some(process), Some(_)) = (books.sides.after, &books.sites) {
             opening::findings(&mut page, process);

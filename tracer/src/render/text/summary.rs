@@ -5,6 +5,7 @@ use super::page::{Blocks, Page};
 use crate::model::diff::{CategoryDiff, Pair, ProcessDiff};
 use crate::model::snapshot::builtin;
 use crate::model::usage::Usage;
+use crate::render::pages;
 
 pub fn write(page: &mut Page, books: &ProcessDiff) {
     totals(page, books);
@@ -44,6 +45,12 @@ fn totals(page: &mut Page, books: &ProcessDiff) {
     let separator = if page.is_diff { "=" } else { ": " };
     if let Some(resident) = books.figure(|process| process.total.resident).known() {
         lines.push(format!("resident{separator}{}", page.size(resident)));
+    }
+    for (figure, bytes) in pages::that_matter(total.map(|usage| usage.mmap)) {
+        lines.push(format!("{}{separator}{}", figure.name, page.size(bytes)));
+    }
+    if let Some(bytes) = pages::page_tables(books) {
+        lines.push(format!("page tables{separator}{}", page.size(bytes)));
     }
     if let Some(excess) = books.figure(|process| process.total.unreconciled).or_zero() {
         let why = "malloc figures in excess of the allocator's mappings";
@@ -106,6 +113,12 @@ fn block(page: &mut Page, books: &ProcessDiff, category: &CategoryDiff) {
     }
     if let Some(resident) = mmap.map(|mmap| mmap.resident).known().filter(|_| has_mappings) {
         page.item(&format!("(resident={})", page.size(resident)));
+    }
+    let figures =
+        pages::that_matter(mmap).map(|(it, bytes)| format!("{}={}", it.name, page.size(bytes)));
+    let figures = Vec::from_iter(figures);
+    if !figures.is_empty() {
+        page.item(&format!("({})", figures.join(", ")));
     }
     page.blank();
 }
