@@ -52,14 +52,11 @@ impl Finding {
     pub fn folded_stack(&self) -> Vec<StackLine> {
         let folded = code::fold(&self.stack);
         let frames = folded.callee.into_iter().chain(folded.frames.into_iter().take(4));
-        let lines = frames.map(|frame| (code::place(frame), self.frame.as_deref() == Some(frame)));
-        let mut marked = false;
-        // A recursive call repeats the frame.
-        let line = |(text, same): (String, bool)| StackLine {
-            text,
-            is_user_frame: same && !std::mem::replace(&mut marked, true),
+        let line = |frame: &Frame| StackLine {
+            text: code::place(frame),
+            is_user_frame: self.frame.as_deref() == Some(frame),
         };
-        lines.map(line).collect()
+        frames.map(line).collect()
     }
 }
 

@@ -22,7 +22,7 @@ fn stack(frames: &[&str]) -> Vec<Arc<Frame>> {
 #[test]
 fn the_users_frame_is_found_in_every_language() {
     // In each stack it is the last but one.
-    let stacks: [&[&str]; 12] = [
+    let stacks: [&[&str]; 13] = [
         &["libc.so.6|strdup", "app|xstrdup|util.c", "app|leak_by_malloc|a.c", "app|main|a.c"],
         &["libz.so.1.2.13|deflateInit2_", "libplugin.so|open", "app|main"],
         &[
@@ -61,6 +61,7 @@ fn the_users_frame_is_found_in_every_language() {
         &["js|alloc|node:buffer", "js|parse|/a/node_modules/qs/a.js", "js|get|/a/a.js", "node|"],
         &["go|bytes.growSlice", "go|x.io/y.Get|/go/pkg/mod/y.go", "go|main.keep", "go|main.main"],
         &["app|_cgo_1f_Cfunc_f", "go|main._Cfunc_f", "go|go.shop.io/cart.Add", "go|main.main"],
+        &["postgres|", "postgres|palloc", "postgres|", "postgres|list_copy", "postgres|main"],
         &["python3.11|PyMem_Malloc", "libz.so.1|deflateInit2_", "python3.11|"],
         &["postgres|AllocSetAllocLarge", "postgres|palloc0", "postgres|ExecSort", "postgres|main"],
     ];
@@ -71,12 +72,14 @@ fn the_users_frame_is_found_in_every_language() {
 }
 
 #[test]
-fn folding_keeps_the_callee_and_drops_the_interpreter() {
+fn folding_keeps_the_callee_and_drops_the_interpreter_frameworks_and_recursion() {
     let stack = stack(&[
         "libz.so.1|deflateInit2_",
         "python3.11|cfunction_call",
         "py|pack|/srv/app.py",
         "python3.11|_PyEval_EvalFrameDefault",
+        "py|pack|/srv/app.py",
+        "py|dispatch|/venv/site-packages/flask/app.py",
         "py|main|/srv/shop/__init__.py",
         "libc.so.6|__libc_start_main",
     ]);

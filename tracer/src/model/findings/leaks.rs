@@ -22,7 +22,7 @@ pub(super) fn accused<'a, 'b>(rising: &'b [Rising<'a>]) -> Vec<&'b Rising<'a>> {
     let largest = leaks.iter().map(|it| it.group.bytes).fold(0, u64::max);
     // An interpreter's own tables gain a few hundred kilobytes for a long time after it starts.
     leaks.retain(|it| match it.group.role {
-        Role::Direct => it.group.bytes >= (largest / 200).clamp(64 << 10, CRUMB_BYTES),
+        Role::Direct => it.group.bytes >= (largest / 20).clamp(64 << 10, CRUMB_BYTES),
         _ => it.group.bytes >= CRUMB_BYTES,
     });
     leaks
@@ -116,7 +116,7 @@ fn advice(group: &Group) -> String {
         _ if !group.is_malloc() => "Find why the mappings made there are not unmapped.",
         _ if group.blocks() == 1 => "Bound or empty the container that grows there.",
         _ if group.role == Role::Interpreted => "Find what keeps these objects reachable.",
-        _ if group.is_managed() => "Close what is made there, or find what keeps it reachable.",
+        _ if group.is_managed() => "Find what keeps these objects reachable, or leaves them open.",
         _ if code::fold(&site.stack).calls_library => {
             "Find where the result of that call should be closed or freed."
         }

@@ -53,7 +53,7 @@ pub fn beside(process: &Process, findings: &[Finding]) -> Vec<String> {
 /// What to say of a process that has no findings.
 pub fn why_none(process: &Process) -> String {
     let Some(trend) = Trend::of(process).filter(Trend::is_long_enough) else {
-        return "No verdict on growth: that takes at least 8 seconds of tracing, or a lower --age-unit.".into();
+        return "No verdict on growth: the trace was too short. Ten seconds are enough.".into();
     };
     let time = span(trend.duration());
     let limit = match process.malloc_state {

@@ -96,19 +96,31 @@ fn part<'a>(process: &Process, group: &Group<'a>) -> Option<Rising<'a>> {
     })
 }
 
-/// Joins the lines of one function that keep equally many blocks: they build one object.
+/// Joins the lines of one function that keep equally many blocks, and functions that call each
+/// other, as in copying a tree: they build one object.
 fn one_for_each_object<'a>(process: &Process, mut all: Vec<Rising<'a>>) -> Vec<Rising<'a>> {
     all.sort_by_key(|it| std::cmp::Reverse(it.group.bytes));
     let function = |it: &Rising<'a>| {
         let frame = it.group.frame().filter(|_| it.group.blocks() > 1)?;
         Some((frame.function.as_ref()?, &frame.file, it.doubt))
     };
+    let passes = |group: &Group, function: &String| {
+        let mut frames = group.members.iter().flat_map(|it| &it.1.stack);
+        frames.any(|frame| frame.function.as_ref() == Some(function))
+    };
     let mut joined: Vec<Rising> = Vec::new();
     for next in all {
         let same_object = |it: &&mut Rising<'a>| {
             let [ours, theirs] = [&it.group, &next.group].map(|it| it.largest().usage.malloc.count);
-            function(it).is_some_and(|known| Some(known) == function(&next))
-                && ours.zip(theirs).is_some_and(|(a, b)| a.abs_diff(b) <= a / 10)
+            match function(it).zip(function(&next)) {
+                Some((known, new)) if known == new => {
+                    ours.zip(theirs).is_some_and(|(a, b)| a.abs_diff(b) <= a / 10)
+                }
+                Some((known, new)) => {
+                    known.2 == new.2 && passes(&it.group, new.0) && passes(&next.group, known.0)
+                }
+                None => false,
+            }
         };
         match joined.iter_mut().find(same_object) {
             Some(known) => {

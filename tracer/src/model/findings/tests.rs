@@ -137,6 +137,17 @@ fn lines_that_build_one_object_are_joined_and_crumbs_are_summed() {
 }
 
 #[test]
+fn functions_that_call_each_other_are_one_cause_and_a_mere_caller_is_another() {
+    let sites = vec![
+        site(&["app copy_node", "app copy_list", "app prepare"], 4096, |t| 2 * rising(t)),
+        site(&["app copy_list", "app copy_node", "app prepare"], 4096, rising),
+        site(&["app prepare"], 4096, rising),
+    ];
+    let process = process("app", sites, &[("Allocator", &|t| 4 * rising(t))]);
+    assert_finds(&process, &[(Leak, "copy_node (app) kept 90.0MB"), (Leak, "prepare")]);
+}
+
+#[test]
 fn a_cache_that_replaces_older_entries_is_told_from_a_leak() {
     let cache = || site(&["app cache 1"], 4096, |t| 3 * rising(t) / 2);
     let level = process("app", vec![cache()], &[("Allocator", &|_| 0)]);

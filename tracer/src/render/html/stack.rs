@@ -1,4 +1,4 @@
-//! A stack as lines, with each run of runtime frames folded.
+//! A stack as lines, with each run of runtime and framework frames folded.
 
 use std::sync::Arc;
 
@@ -17,7 +17,11 @@ pub struct Run {
 pub fn runs(stack: &[Arc<Frame>], gap: Option<String>) -> Vec<Run> {
     let (authors, user_frame) = (code::authors(stack), code::user_frame(stack));
     // A stack that is all runtime has nothing else to show.
-    let is_folded = |index: usize| user_frame.is_some() && authors[index] < Author::Library;
+    let is_folded = |index: usize| {
+        // The libraries that the user's frame called matter; the frameworks that called it do not.
+        let least_shown = user_frame.map(|own| if index < own { Author::Library } else { authors[own] });
+        least_shown.is_some_and(|least| authors[index] < least)
+    };
     let indexes = Vec::from_iter(0..stack.len());
     let run = |indexes: &[usize]| {
         let line =
