@@ -4,6 +4,8 @@
 pub const DEFAULT_BLOCKS: u32 = 1 << 22;
 /// Call sites, unless `--max-sites` says otherwise.
 pub const DEFAULT_SITES: u32 = 1 << 17;
+/// Sites that count as another, because their code is that one's, recompiled or moved.
+pub const SITE_ALIASES: u32 = 1 << 15;
 pub const PROCESSES: u32 = 4096;
 pub const THREADS: u32 = 1 << 15;
 /// Categories with malloc figures, over all processes.

@@ -8,7 +8,7 @@ use tracer_common::ledger::{
 use tracer_common::limits::FLOORS;
 use tracer_common::owner::Owner;
 
-use crate::maps::{ACCOUNTS, BLOCKS, COHORTS, SITES, entry, entry_or_zeros};
+use crate::maps::{ACCOUNTS, BLOCKS, COHORTS, SITE_ALIASES, SITES, entry, entry_or_zeros};
 use crate::{atomic, kernel, target};
 
 /// Takes a block out of the table, without counting its release. Returns whether it was there.
@@ -160,7 +160,8 @@ fn site_of<'a>(book: &Book, account: &'a mut Account, block: &Block) -> Option<&
     match block.site {
         0 if book.controls.flags & flag::HEAP_SITES != 0 => Some(&mut account.without_stack),
         0 => None,
-        site => entry(&SITES, site),
+        // A site may have been removed as a duplicate while the block's call was in progress.
+        site => entry(&SITES, site).or_else(|| entry(&SITES, *entry(&SITE_ALIASES, site)?)),
     }
 }
 

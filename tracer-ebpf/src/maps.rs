@@ -26,6 +26,9 @@ pub static BLOCKS: HashMap<u64, Block> = growing(limits::DEFAULT_BLOCKS);
 pub static ACCOUNTS: HashMap<u64, Account> = growing(limits::ACCOUNTS);
 #[map]
 pub static SITES: HashMap<u64, Site> = growing(limits::DEFAULT_SITES);
+/// From the key of a site to that of an earlier one whose frames have the same names.
+#[map]
+pub static SITE_ALIASES: HashMap<u64, u64> = growing(limits::SITE_ALIASES);
 #[map]
 pub static COHORTS: HashMap<u64, Cohort> = growing(limits::COHORTS);
 #[map]

@@ -7,7 +7,7 @@ use tracer_common::ledger::{Site, key};
 use tracer_common::limits::FRAMES;
 use tracer_common::owner::mix;
 
-use crate::maps::{SITES, entry_or_zeros};
+use crate::maps::{SITE_ALIASES, SITES, entry, entry_or_zeros};
 use crate::thread::{Thread, Walk, found};
 use crate::{atomic, events, target};
 
@@ -42,6 +42,12 @@ pub fn push(thread: &mut Thread, kind: FrameKind, value: u64, detail: u64) -> bo
 #[inline(always)]
 pub fn new_site(book: &mut Book, walk: &mut Walk) -> Option<&'static mut Site> {
     let site_key = key(book.controls.ledger, mix(walk.hash, walk.owner.0.into()) >> 16);
+    if walk.found & found::RUNTIME_FRAME != 0
+        && let Some(first) = entry(&SITE_ALIASES, site_key)
+    {
+        walk.site = *first;
+        return None;
+    }
     let Some(site) = entry_or_zeros(&SITES, site_key) else {
         target::lose(book, Loss::Sites);
         return None;

@@ -70,9 +70,10 @@ fn stacks_run_through_libjvm_jni_and_java_frames() {
     let books = trace.stop().books();
     fs::remove_file(format!("/tmp/perf-{}.map", subject.pid())).unwrap();
 
+    // The stub through which native code calls Java is named by the perf map alone.
     let cases = [
-        ("libkeeper.so", 7, ["Java_Subject_keepNative", "Interpreter", "JavaMain"]),
-        ("Other", 9, ["Unsafe_AllocateMemory", "Interpreter", "JavaMain"]),
+        ("libkeeper.so", 7, ["Java_Subject_keepNative", "Subject.act", "StubRoutines", "JavaMain"]),
+        ("Other", 9, ["Unsafe_AllocateMemory", "Subject.act", "StubRoutines", "JavaMain"]),
     ];
     for (category, mebibytes, functions) in cases {
         let sites = books["sites"].as_array().unwrap().iter();

@@ -3,6 +3,7 @@
 mod against_jcmd;
 mod beyond_nmt;
 mod census;
+mod frames;
 mod java_heap;
 mod limits;
 

@@ -61,6 +61,7 @@ pub struct Kernel {
     /// Its values are the kernel side's own business.
     pub threads: Map<u64, ()>,
     pub(crate) known_files: Map<u64, u64>,
+    pub(crate) site_aliases: Map<u64, u64>,
     pub(crate) runtime_layouts: Map<u64, [u64; LAYOUT_WORDS]>,
     pub tables: Arc<Tables>,
     pub uprobes: Uprobes,
@@ -106,6 +107,7 @@ impl Kernel {
             java_classes: Map::open(&ebpf, "JAVA_CLASSES")?,
             threads: Map::open(&ebpf, "THREADS")?,
             known_files: Map::open(&ebpf, "KNOWN_FILES")?,
+            site_aliases: Map::open(&ebpf, "SITE_ALIASES")?,
             runtime_layouts: Map::open(&ebpf, "RUNTIME_LAYOUTS")?,
             tables: Tables::new(Map::open(&ebpf, "TABLES")?),
             inbox: Inbox::start(&mut ebpf)?,

@@ -35,6 +35,10 @@ pub struct Site {
     /// What the site held when the process's total of its kind, malloc or committed, was at its peak.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes_at_peak: Option<u64>,
+    /// Its code was recompiled or moved, and the parts were counted apart for a moment. Its true peak
+    /// may be higher.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub peak_is_lower_bound: bool,
     /// What the site gained and never gave back, after the first quarter of the trace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub growth_bytes: Option<u64>,

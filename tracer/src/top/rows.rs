@@ -198,7 +198,7 @@ pub fn site<'a>(process: &'a Process, site: &'a Site, history: &'a History) -> R
             Cell::words(site.verdict.map_or("", Verdict::name)),
             Cell::size(Some(site.live_bytes()), mark),
             blocks,
-            Cell::size(Some(site.peak_bytes()), mark),
+            Cell::size(Some(site.peak_bytes()), if site.peak_is_lower_bound { ">=" } else { mark }),
             Cell::growth(history, key, mark),
         ],
         process,

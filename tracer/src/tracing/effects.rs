@@ -87,6 +87,13 @@ impl KernelSide {
                 let stored = kernel.runtime_layouts.insert(at, &words);
                 stored.context("the kernel's table of runtimes is full")?;
             }
+            Effect::AliasSite(site, Some(first)) => {
+                let [site, first] = [site, first].map(|it| key(self.ledger(), it));
+                // If the table is full, reports still sum the two sites.
+                _ = kernel.site_aliases.insert(site, &first);
+            }
+            Effect::AliasSite(site, None) => kernel.site_aliases.remove(key(self.ledger(), site)),
+            Effect::RemoveSite(site) => kernel.sites.remove(key(self.ledger(), site)),
             Effect::NewLedger => {
                 self.ledger = shared.ledgers.open()?;
                 self.book.control(|it| it.ledger = self.ledger.number());

@@ -67,6 +67,7 @@ fn sweep(kernel: &Kernel, closed: &HashMap<u16, bool>, frozen: &HashSet<u16>) ->
         kernel.threads.remove_if(stale)?;
         kernel.runtime_layouts.remove_if(stale)?;
         kernel.sites.remove_if(stale)?;
+        kernel.site_aliases.remove_if(stale)?;
         kernel.java_classes.remove_if(stale)?;
     }
     let counted_blocks = closed.values().any(|&counted_blocks| counted_blocks);

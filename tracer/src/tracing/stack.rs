@@ -1,6 +1,7 @@
 //! The stack of a call site. It is tied to files as soon as it arrives, so that it outlives their
 //! mappings and the process.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
 use tracer_common::frame::FrameKind;
@@ -17,6 +18,38 @@ pub struct Stack {
     pub frames: Box<[Location]>,
     /// By [`FrameKind`]: the names of its frames of that kind, in order, once the runtime has given them.
     pub runtime_names: [OnceLock<Vec<Calls>>; FrameKind::ALL.len()],
+}
+
+impl Stack {
+    pub fn has_runtime_frames(&self) -> bool {
+        self.frames.iter().any(|it| matches!(it, Location::Runtime(_)))
+    }
+
+    /// The same for stacks that differ only in how their interpreted code was compiled, and where
+    /// it lay. None for a native stack, and until the runtimes have given their names.
+    pub fn identity(&self) -> Option<u64> {
+        if !self.has_runtime_frames() {
+            return None;
+        }
+        let mut names = self.runtime_names.each_ref().map(|it| it.get().into_iter().flatten());
+        let mut hasher = DefaultHasher::new();
+        self.complete.hash(&mut hasher);
+        for location in &self.frames {
+            match location {
+                Location::File(file, offset) => (Arc::as_ptr(file), offset).hash(&mut hasher),
+                Location::Generated(address) => address.hash(&mut hasher),
+                Location::Runtime(kind) => match names[*kind as usize].next()? {
+                    Some(calls) => {
+                        calls
+                            .iter()
+                            .for_each(|it| (&it.function, &it.file, it.line).hash(&mut hasher));
+                    }
+                    None => kind.hash(&mut hasher),
+                },
+            }
+        }
+        Some(hasher.finish())
+    }
 }
 
 pub enum Location {

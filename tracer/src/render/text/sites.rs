@@ -179,7 +179,18 @@ fn has_too_few_samples(process: &Process, site: &Site) -> bool {
 
 fn figures(page: &mut Page, site: &Site, usage: &Pair<Usage>) {
     let malloc = Blocks::malloc(usage).filter(|_| site.kind == SiteKind::Malloc);
-    match malloc.map(|malloc| page.blocks("malloc", &malloc)) {
+    let at_least =
+        (site.peak_is_lower_bound && !page.is_diff).then(|| page.amount(site.peak_bytes()));
+    let live = malloc.map(|it| match &at_least {
+        Some(peak) => {
+            format!("(malloc={} {}) (peak>={peak})", page.size(it.bytes), page.count(it.count))
+        }
+        None => page.blocks("malloc", &it),
+    });
+    match live {
+        None if let Some(peak) = at_least => {
+            page.item(&format!(" (mmap: {}, peak>={peak})", page.mapped(usage.map(|it| it.mmap))));
+        }
         None => page.item(&format!(" {}", page.mmap(usage.map(|usage| usage.mmap)))),
         Some(live) if page.is_diff => page.item(&format!(" {live}{}", page.mark)),
         Some(live) => {

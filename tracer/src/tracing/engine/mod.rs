@@ -140,6 +140,12 @@ impl Engine {
                 Some(counters::cohort(tick, &counted))
             });
         }
+        let entries = self.processes.entries.iter();
+        let untidy = entries.filter(|(_, it)| has_ticked && it.traced.has_duplicate_sites());
+        for (id, ledger) in Vec::from_iter(untidy.map(|(&id, it)| (id, it.kernel.ledger()))) {
+            let counters = all.get(&ledger).unwrap_or(&none);
+            self.processes.step(id, |traced, step| traced.remove_duplicate_sites(step, counters));
+        }
         if !is_point_due {
             return Ok(());
         }

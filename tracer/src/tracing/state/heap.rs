@@ -1,6 +1,7 @@
 //! Whether a program's malloc calls are counted.
 
 use super::cross_check::CrossCheck;
+use super::equal_sites::EqualSites;
 use super::history::HeapHistory;
 use crate::model::snapshot::Level;
 use crate::tracing::settings::Plan;
@@ -25,6 +26,7 @@ pub struct HeapFigures {
     pub sample_bytes: Option<u64>,
     pub history: HeapHistory,
     pub cross_check: CrossCheck,
+    pub equal_sites: EqualSites,
 }
 
 impl Heap {
@@ -34,6 +36,7 @@ impl Heap {
             sample_bytes: plan.sample_bytes,
             history: HeapHistory::starting_at(tick),
             cross_check: CrossCheck::default(),
+            equal_sites: EqualSites::default(),
         }))
     }
 

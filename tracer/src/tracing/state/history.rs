@@ -50,6 +50,14 @@ impl HeapHistory {
         }
         self.next_tick = self.next_tick.max(now);
     }
+
+    /// Makes the past of one site a part of another's.
+    pub fn move_floors(&mut self, from: u64, to: u64) {
+        let Some(moved) = self.floors.remove(&from) else { return };
+        let both = Vec::from_iter(self.floors.get(&to).into_iter().chain([&moved]));
+        let sum = Floors::sum(&both);
+        self.floors.extend(sum.map(|sum| (to, sum)));
+    }
 }
 
 /// A site's lowest live bytes during a past tick, and those at its end.

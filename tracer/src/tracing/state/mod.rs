@@ -7,9 +7,11 @@
 
 mod code;
 mod cost;
+mod counted;
 mod cross_check;
 mod demand;
 mod earlier;
+mod equal_sites;
 mod heap;
 mod history;
 mod level;

@@ -208,6 +208,9 @@ impl Traced {
             Outcome::Runtimes(answers) if execs == program.execs => {
                 let regions = &mut program.mappings.space.regions;
                 program.names.extend(program.runtimes.on_answers(step, answers, regions));
+                if let Heap::Live(figures) = &mut program.heap {
+                    figures.equal_sites.on_names(step);
+                }
             }
             Outcome::Failed(JobKind::Runtimes, failure) if execs == program.execs => {
                 program.runtimes.on_no_answer(&failure);
@@ -294,6 +297,16 @@ impl Traced {
         if !program.stacks.is_empty() {
             program.mapping_floors.advance(&mut program.mappings.space.regions, tick);
         }
+    }
+
+    pub fn has_duplicate_sites(&self) -> bool {
+        let figures = self.program.heap.figures();
+        self.end.is_none() && figures.is_some_and(|it| it.equal_sites.has_duplicates())
+    }
+
+    /// Must follow [`Self::on_tick`], with the same counters.
+    pub fn remove_duplicate_sites(&mut self, step: &mut Step, counters: &Counters) {
+        self.program.remove_duplicate_sites(step, counters);
     }
 
     /// Adds a point to the timeline, and asks for the readings that are due with it.

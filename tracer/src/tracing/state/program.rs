@@ -1,6 +1,6 @@
 //! What is known of the program that a process runs. An exec starts it afresh.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -204,7 +204,24 @@ impl Program {
             runtime_names: Default::default(),
         });
         self.runtimes.on_stack(&stack, &raw);
+        if let Heap::Live(figures) = &mut self.heap {
+            figures.equal_sites.on_stack(event.owner, key(0, event.site), &stack);
+        }
         self.stacks.insert(key(0, event.site), stack);
+    }
+
+    /// Drops what is kept of the duplicate sites that hold nothing any more.
+    pub fn remove_duplicate_sites(&mut self, step: &mut Step, counters: &Counters) {
+        let Heap::Live(figures) = &mut self.heap else { return };
+        let mapping = HashSet::<&u64>::from_iter(
+            self.mappings.space.regions.sources().keys().map(|it| &it.1),
+        );
+        for (duplicate, first) in figures.equal_sites.remove_empty(step, counters) {
+            figures.history.move_floors(duplicate, first);
+            if !mapping.contains(&duplicate) {
+                self.stacks.remove(&duplicate);
+            }
+        }
     }
 
     /// `tail` is the rest of a `CodeEvent`.

@@ -1,5 +1,6 @@
 //! A program's call sites with their figures and verdicts, and its address map.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,10 +9,10 @@ use std::time::Duration;
 use tracer_common::book::Book;
 use tracer_common::ledger;
 
+use super::counted::Counted;
 use super::heap::HeapFigures;
 use super::program::Program;
 use crate::model::floors::{FloorHistory, Floors};
-use crate::model::regions::Source;
 use crate::model::site::{Region, Site, SiteKind};
 use crate::model::usage::{Mmap, Usage};
 use crate::model::verdict;
@@ -20,17 +21,6 @@ use crate::tracing::stack::Stack;
 
 /// A site whose frames are not yet filled in, and the stack that will give them.
 pub type Unnamed = (Site, Option<Arc<Stack>>);
-
-/// What the kernel or the regions have counted for one site.
-struct Counted<'a> {
-    kind: SiteKind,
-    source: Source,
-    usage: Usage,
-    bytes_at_peak: u64,
-    floors: Option<&'a Floors>,
-    /// Changes smaller than this may come from sampling.
-    noise: u64,
-}
 
 /// The sites, largest first, and the address map. `unit` is the length of a tick.
 pub fn list(
@@ -41,18 +31,27 @@ pub fn list(
 ) -> (Vec<Unnamed>, Vec<Region>) {
     let heap = program.heap.figures().into_iter();
     let malloc_sites = heap.flat_map(|heap| malloc_sites(heap, book, counters));
-    let mut counted = Vec::from_iter(malloc_sites.chain(mapping_sites(program)));
-    counted.iter_mut().for_each(|it| it.usage.add_up());
-    counted.sort_by_key(|it| {
-        let Usage { committed, reserved, malloc, mmap, .. } = it.usage;
-        (
-            Reverse((committed, reserved, malloc.peak_bytes.unwrap_or(mmap.peak_committed))),
-            it.source,
-        )
+    let mut groups = HashMap::<_, Vec<Counted>>::new();
+    for site in malloc_sites.chain(mapping_sites(program)) {
+        let (owner, number) = site.source;
+        let identity = program.stacks.get(&number).and_then(|it| it.identity());
+        groups.entry((site.kind, owner, identity.ok_or(number))).or_default().push(site);
+    }
+    let sum = |mut parts: Vec<_>| {
+        parts.sort_by_key(|it: &Counted| it.source);
+        let sources = Vec::from_iter(parts.iter().map(|it| it.source));
+        Counted::sum(parts).map(|sum| (sum, sources))
+    };
+    let mut counted = Vec::from_iter(groups.into_values().filter_map(sum));
+    counted.iter_mut().for_each(|(it, _)| it.usage.add_up());
+    counted.sort_by_key(|(it, _)| {
+        (Reverse((it.usage.committed, it.usage.reserved, it.peak())), it.source)
     });
 
-    let mapping = counted.iter().enumerate().filter(|(_, it)| it.kind == SiteKind::Mmap);
-    let index: HashMap<_, _> = mapping.map(|(index, it)| (it.source, index)).collect();
+    let mapping = counted.iter().enumerate().filter(|(_, (it, _))| it.kind == SiteKind::Mmap);
+    let places =
+        mapping.flat_map(|(index, (_, sources))| sources.iter().map(move |&it| (it, index)));
+    let index: HashMap<_, _> = places.collect();
     let map = program.mappings.space.regions.iter().map(|(range, label)| Region {
         start: range.start,
         end: range.end,
@@ -60,29 +59,39 @@ pub fn list(
         category: program.name(label.owner),
         site: index.get(&label.source()).copied(),
     });
-    (counted.into_iter().map(|it| judge(program, it, unit)).collect(), map.collect())
+    (counted.into_iter().map(|(it, _)| judge(program, it, unit)).collect(), map.collect())
 }
 
 fn malloc_sites<'a>(
     heap: &'a HeapFigures,
-    book: &Book,
+    book: &'a Book,
     counters: &'a Counters,
 ) -> impl Iterator<Item = Counted<'a>> {
     let stackless = counters.accounts.iter();
     let stackless = stackless.map(|(&owner, it)| (0, ledger::Site { owner, ..it.without_stack }));
     let all = counters.sites.iter().copied().chain(stackless);
-    all.filter(|(_, site)| site.allocated.count != 0).map(|(number, site)| {
+    let counted = move |number, site: ledger::Site| {
         let has_changed_since_peak = site.process_peak == book.heap.peak_bytes;
         let at_peak = if has_changed_since_peak { site.at_process_peak } else { site.heap.bytes };
+        let malloc = malloc(site.heap, site.allocated);
         Counted {
             kind: SiteKind::Malloc,
             source: (site.owner, number),
-            usage: Usage { malloc: malloc(site.heap, site.allocated), ..Usage::default() },
+            usage: Usage { malloc, ..Usage::default() },
+            peak_at_most: malloc.peak_bytes.unwrap_or(0),
             bytes_at_peak: at_least_zero(at_peak),
-            floors: heap.history.floors.get(&number),
+            floors: heap.history.floors.get(&number).map(Cow::Borrowed),
             noise: heap.sample_bytes.unwrap_or(0),
         }
-    })
+    };
+    // Their floors have become a part of their first site's.
+    let removed = heap.equal_sites.removed.iter().map(move |(&first, removed)| Counted {
+        peak_at_most: removed.sum_of_peaks,
+        floors: None,
+        ..counted(first, removed.site)
+    });
+    let present = all.filter(|(_, site)| site.allocated.count != 0);
+    present.map(move |(number, site)| counted(number, site)).chain(removed)
 }
 
 fn mapping_sites(program: &Program) -> impl Iterator<Item = Counted<'_>> {
@@ -97,14 +106,17 @@ fn mapping_sites(program: &Program) -> impl Iterator<Item = Counted<'_>> {
             mmap: Mmap::with_pages(tally, resident.as_ref().map(|it| it.pages.of_source(source))),
             ..Usage::default()
         },
+        peak_at_most: tally.peak_committed,
         bytes_at_peak: regions.committed_at_peak(tally),
-        floors: program.mapping_floors.floors.get(&source),
+        floors: program.mapping_floors.floors.get(&source).map(Cow::Borrowed),
         noise: 0,
     })
 }
 
 fn judge(program: &Program, counted: Counted, unit: Duration) -> Unnamed {
-    let Counted { kind, source: (owner, number), usage, bytes_at_peak, floors, noise } = counted;
+    let peak_is_lower_bound = counted.peak() < counted.peak_at_most;
+    let Counted { kind, source: (owner, number), usage, bytes_at_peak, floors, noise, .. } =
+        counted;
     let stack = program.stacks.get(&number).cloned();
     let label = match (&stack, number) {
         (Some(_), _) => None,
@@ -112,7 +124,8 @@ fn judge(program: &Program, counted: Counted, unit: Duration) -> Unnamed {
         (None, _) => Some("no stack: the event buffer was full".into()),
     };
     let unseen = Floors::starting_at(0);
-    let judgement = floors.unwrap_or(&unseen).now_at(kind.live_bytes(&usage)).judge(unit, noise);
+    let judgement =
+        floors.as_deref().unwrap_or(&unseen).now_at(kind.live_bytes(&usage)).judge(unit, noise);
     let mut site = Site {
         category: program.name(owner),
         complete: stack.as_ref().is_some_and(|it| it.complete),
@@ -120,7 +133,8 @@ fn judge(program: &Program, counted: Counted, unit: Duration) -> Unnamed {
         evidence: Some(judgement.evidence),
         leak_bytes_per_hour: judgement.leak_bytes_per_hour,
         bytes_at_peak: Some(bytes_at_peak),
-        floors: floors.map(|floors| FloorHistory { floors: floors.clone(), tick: unit }),
+        floors: floors.map(|floors| FloorHistory { floors: floors.into_owned(), tick: unit }),
+        peak_is_lower_bound,
         kind,
         usage,
         label,

@@ -35,6 +35,9 @@ pub enum Effect {
     /// The entries of the table of mappings without an owner; none if there are no such mappings.
     PublishUnknown(Vec<[u64; 2]>),
     PublishRuntime(FrameKind, Box<[u64; LAYOUT_WORDS]>),
+    /// Sends the later blocks and mappings of a site to another, or stops that.
+    AliasSite(u64, Option<u64>),
+    RemoveSite(u64),
     /// Starts the kernel's counters and sites afresh. No heap probe may be counting meanwhile.
     NewLedger,
     /// Gives the process's room in the block table to others. Its counters stay.

@@ -1,0 +1,128 @@
+//! Keeps a site one site when its code is recompiled, moved or loaded again.
+//!
+//! The kernel side tells sites apart by addresses. Once the frames of a new one have names, it may
+//! prove to be a duplicate of an earlier one. It then gets an alias, which sends its later blocks to
+//! that first site, and it is removed when its own blocks are gone. Until then reports sum the two.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use tracer_common::ledger::{Gauge, Site};
+use tracer_common::limits::SITE_ALIASES;
+use tracer_common::owner::Owner;
+
+use super::step::{Effect, Step};
+use crate::tracing::counters::Counters;
+use crate::tracing::stack::Stack;
+
+/// One process's share of the kernel's table. The oldest alias makes way, and is made again if its
+/// code still runs.
+const MOST_ALIASES: usize = SITE_ALIASES as usize / 4;
+
+/// Sites are given by their numbers.
+#[derive(Default)]
+pub struct EqualSites {
+    unnamed: Vec<(Owner, u64, Arc<Stack>)>,
+    /// By owner and [`Stack::identity`].
+    firsts: HashMap<(Owner, u64), u64>,
+    /// Those that have an alias and are still in the kernel.
+    duplicates: HashMap<u64, Duplicate>,
+    /// Oldest first.
+    aliases: VecDeque<u64>,
+    /// By first site: what its removed duplicates had counted.
+    pub removed: HashMap<u64, Removed>,
+}
+
+struct Duplicate {
+    first: u64,
+    /// Its number of allocations at the last tick.
+    allocations: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Removed {
+    /// It has no live blocks, and the highest of their peaks.
+    pub site: Site,
+    /// The most that they can have held together.
+    pub sum_of_peaks: u64,
+}
+
+impl EqualSites {
+    pub fn on_stack(&mut self, owner: Owner, number: u64, stack: &Arc<Stack>) {
+        if stack.has_runtime_frames() {
+            self.unnamed.push((owner, number, stack.clone()));
+        }
+    }
+
+    /// Called when the runtimes may have named more stacks.
+    pub fn on_names(&mut self, step: &mut Step) {
+        for (owner, number, stack) in std::mem::take(&mut self.unnamed) {
+            let Some(identity) = stack.identity() else {
+                self.unnamed.push((owner, number, stack));
+                continue;
+            };
+            let first = *self.firsts.entry((owner, identity)).or_insert(number);
+            if first == number || self.duplicates.contains_key(&number) {
+                continue;
+            }
+            if self.aliases.len() == MOST_ALIASES
+                && let Some(oldest) = self.aliases.pop_front()
+            {
+                self.duplicates.remove(&oldest);
+                step.effects.push(Effect::AliasSite(oldest, None));
+            }
+            self.aliases.push_back(number);
+            self.duplicates.insert(number, Duplicate { first, allocations: None });
+            step.effects.push(Effect::AliasSite(number, Some(first)));
+        }
+    }
+
+    pub fn has_duplicates(&self) -> bool {
+        !self.duplicates.is_empty()
+    }
+
+    /// Once a tick, removes the duplicates that are empty and have taken no block since the last one.
+    /// Returns each with its first site.
+    pub fn remove_empty(&mut self, step: &mut Step, counters: &Counters) -> Vec<(u64, u64)> {
+        let is_duplicate = |(number, _): &&(u64, Site)| self.duplicates.contains_key(number);
+        let counted = counters.sites.iter().filter(is_duplicate);
+        let counted: HashMap<u64, &Site> = counted.map(|(number, site)| (*number, site)).collect();
+        let mut gone = Vec::new();
+        self.duplicates.retain(|&number, Duplicate { first, allocations }| {
+            let site = counted.get(&number);
+            let now = Some(site.map_or(0, |it| it.allocated.count));
+            if std::mem::replace(allocations, now) != now
+                || site.is_some_and(|it| it.heap.count != 0)
+            {
+                return true;
+            }
+            if let Some(site) = site {
+                self.removed.entry(*first).or_default().add(site);
+            }
+            step.effects.push(Effect::RemoveSite(number));
+            gone.push((number, *first));
+            false
+        });
+        gone
+    }
+}
+
+impl Removed {
+    fn add(&mut self, other: &Site) {
+        let Self { site, sum_of_peaks } = self;
+        site.owner = other.owner;
+        site.allocated.bytes += other.allocated.bytes;
+        site.allocated.count += other.allocated.count;
+        *sum_of_peaks += other.heap.peak_bytes;
+        if other.heap.peak_bytes > site.heap.peak_bytes {
+            site.heap = Gauge { bytes: 0, count: 0, ..other.heap };
+        }
+        // An empty site held nothing at any later peak of the process.
+        if other.process_peak > site.process_peak {
+            (site.process_peak, site.at_process_peak) = (other.process_peak, 0);
+        }
+        if other.process_peak == site.process_peak {
+            site.at_process_peak += other.at_process_peak;
+        }
+    }
+}
