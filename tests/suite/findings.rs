@@ -70,10 +70,16 @@ fn each_native_leak_is_one_finding_at_the_users_line() {
         leak_at_its_line(run, report);
     }
     let line = Service { file: "cases.cpp", case: "growing_vector" }.culprit_line();
-    assert_eq!(vector.books()["findings"][0]["frame"]["line"], line, "{}", vector.text(&["--brief"]));
+    assert_eq!(
+        vector.books()["findings"][0]["frame"]["line"],
+        line,
+        "{}",
+        vector.text(&["--brief"])
+    );
 
     for (report, package) in [(&leaks[2], "shop"), (&leaks[3], "cases::guilty")] {
-        let folded = report.text(&["--format", "folded", "--group-by", "package", "--sort", "growth"]);
+        let folded =
+            report.text(&["--format", "folded", "--group-by", "package", "--sort", "growth"]);
         let largest = folded.lines().max_by_key(|it| it.rsplit(' ').next()?.parse::<u64>().ok());
         assert!(largest.unwrap().starts_with(&format!("malloc;{package};")), "{folded}");
     }
@@ -112,7 +118,10 @@ fn leaks_in_runtimes_are_one_finding_each_and_garbage_and_bystanders_get_none() 
 
     let (books, brief) = (node.books(), node.text(&["--brief"]));
     assert!(findings(&books).iter().all(|it| it["frame"].is_null()), "{brief}");
-    assert!(books["findings"][0]["text"].as_str().is_some_and(|it| it.contains("V8 heap")), "{brief}");
+    assert!(
+        books["findings"][0]["text"].as_str().is_some_and(|it| it.contains("V8 heap")),
+        "{brief}"
+    );
 }
 
 fn trace_peaks(program: Program, case: &str, options: &[&str]) -> Report {
@@ -143,7 +152,8 @@ fn an_arena_from_before_attach_neither_hides_a_leak_nor_counts_as_growth() {
     assert!(!report.text(&[]).contains("replacing"));
 
     let diff = trace_peaks(mimalloc(), "leak", &["--diff"]).books();
-    let change = |name| diff.category(name).unwrap()["mmap"]["committed"]["delta"].as_i64().unwrap();
+    let change =
+        |name| diff.category(name).unwrap()["mmap"]["committed"]["delta"].as_i64().unwrap();
     assert_eq!(change("Unknown"), 0, "{}", diff["categories"]);
     assert!(change("Allocator") < MIB as i64, "{}", diff["categories"]);
 }
@@ -152,7 +162,10 @@ fn an_arena_from_before_attach_neither_hides_a_leak_nor_counts_as_growth() {
 fn the_gate_judges_python_before_it_frees_everything_on_exit() {
     let script = "import time\nkept = []\nfor _ in range(200):\n kept.append(b'x' * 100_000)\n time.sleep(0.02)\nkept.clear()";
     let mut python = Command::new("/usr/bin/python3");
-    let report = Trace::launch(&["--fail-on-leak", "10M", "--age-unit", "250ms"], python.args(["-c", script]));
+    let report = Trace::launch(
+        &["--fail-on-leak", "10M", "--age-unit", "250ms"],
+        python.args(["-c", script]),
+    );
     assert_eq!(report.status.code(), Some(3), "{}", report.text(&["--brief"]));
     assert!(report.text(&["--brief"]).lines().next().unwrap().contains("peaked at"));
 }
@@ -172,12 +185,21 @@ fn the_gate_never_passes_what_it_could_not_see() {
 #[test]
 fn workers_that_leak_alike_share_one_finding_on_one_screen() {
     let program = Program::new("verdicts/cases.c").build();
-    let script = r#"for _ in 1 2 3; do (echo | "$0" error_path 0 >/dev/null) & done; echo ready; read _"#;
+    let script =
+        r#"for _ in 1 2 3; do (echo | "$0" error_path 0 >/dev/null) & done; echo ready; read _"#;
     let subject = Subject::start(Command::new("sh").args(["-c", script]).arg(program));
     let directory = tempfile::tempdir().unwrap();
     let saved = directory.path().join("why.json");
     let mut why = nmt_trace();
-    why.args(["why", &subject.pid().to_string(), "--duration", "8s", "--max-overhead", "off", "-o"]);
+    why.args([
+        "why",
+        &subject.pid().to_string(),
+        "--duration",
+        "8s",
+        "--max-overhead",
+        "off",
+        "-o",
+    ]);
     let brief = stdout_of(why.arg(&saved));
     assert_fits(&brief, 60);
     assert!(brief.contains("in 3 processes") && !brief.contains("2. LEAK"), "{brief}");
@@ -187,6 +209,7 @@ fn workers_that_leak_alike_share_one_finding_on_one_screen() {
 #[test]
 fn a_glance_says_where_the_memory_is_and_that_it_has_no_verdict() {
     let subject = Service { file: "cases.c", case: "full_cache" }.start(1);
-    let brief = stdout_of(nmt_trace().args(["why", &subject.pid().to_string(), "--duration", "0s"]));
+    let brief =
+        stdout_of(nmt_trace().args(["why", &subject.pid().to_string(), "--duration", "0s"]));
     assert!(brief.contains("Resident: glibc's heap 3") && brief.contains("No verdict"), "{brief}");
 }

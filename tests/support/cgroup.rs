@@ -1,4 +1,4 @@
-//! A cgroup v2 of the test's own.
+//! A cgroup of the test's own.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -11,12 +11,25 @@ use std::time::{Duration, Instant};
 pub struct Cgroup(PathBuf);
 
 impl Cgroup {
+    /// In cgroup v2.
     #[track_caller]
     pub fn create() -> Self {
         let mounts = fs::read_to_string("/proc/self/mounts").expect("read the mount table");
         let mut mounts = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>());
         let mount = mounts.find(|fields| fields[2] == "cgroup2").expect("cgroup v2 is mounted");
-        let directory = tempfile::Builder::new().prefix("nmt-test-").tempdir_in(mount[1]);
+        Self::create_in(mount[1])
+    }
+
+    /// One with the memory controller, in whichever version of cgroups the guest has.
+    #[track_caller]
+    pub fn with_memory() -> Self {
+        crate::require_guest();
+        Self::create_in("/sys/fs/cgroup")
+    }
+
+    #[track_caller]
+    fn create_in(root: &str) -> Self {
+        let directory = tempfile::Builder::new().prefix("nmt-test-").tempdir_in(root);
         Self(directory.expect("create a cgroup").keep())
     }
 

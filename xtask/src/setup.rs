@@ -44,6 +44,7 @@ const TEST_PACKAGES: &[&str] = &[
     "node-typescript",
     "openjdk-17-jdk-headless",
     "poppler-utils",
+    "postgresql-15",
     "procps",
     "prometheus",
     "python3",

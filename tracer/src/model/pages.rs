@@ -92,6 +92,9 @@ pub(crate) struct Residency {
     pub page_tables: Option<u64>,
     /// Minor page faults since the process began.
     pub faults: u64,
+    /// The faults since the reading before that copied nothing, in bytes. They are counted after the
+    /// pages, so the next reading may yet show their copies.
+    pub spare_faults: u64,
     pub parent_pid: Option<u32>,
     pub title: Option<String>,
 }
@@ -127,10 +130,13 @@ impl Residency {
     /// Carries on the history of `earlier`, the reading of the same program that this one replaces.
     pub fn follow(&mut self, earlier: &Self) {
         let (now, then) = (self.total(), earlier.total());
+        let faulted = self.faults.saturating_sub(earlier.faults).saturating_mul(PAGE);
         // A page also becomes private when the other side copies it or exits, but with no fault here.
         let copied = (then.copy_on_write.saturating_sub(now.copy_on_write))
             .min(now.private_dirty.saturating_sub(then.private_dirty))
-            .min(self.faults.saturating_sub(earlier.faults).saturating_mul(PAGE));
+            .min(faulted.saturating_add(earlier.spare_faults));
+        let touched = now.resident.saturating_sub(then.resident);
+        self.spare_faults = faulted.saturating_sub(copied + touched);
         let (new, old) = (&mut self.footprint, earlier.footprint);
         (new.first_bytes, new.first_at) = (old.first_bytes, old.first_at);
         new.peak_bytes = new.peak_bytes.max(old.peak_bytes);
@@ -172,6 +178,7 @@ mod tests {
     #[test]
     fn only_the_process_that_writes_has_unshared_pages() {
         assert_eq!(unshared(&[(100, 0, 0), (70, 30, 30), (20, 80, 80)]), 80);
+        assert_eq!(unshared(&[(100, 0, 0), (70, 30, 50), (20, 80, 80)]), 80, "a torn reading");
         assert_eq!(unshared(&[(100, 0, 0), (20, 80, 0)]), 0, "the other side wrote");
         assert_eq!(unshared(&[(100, 0, 0), (100, 80, 80)]), 0, "new memory");
         assert_eq!(unshared(&[(100, 0, 0), (20, 0, 500)]), 0, "it was unmapped");

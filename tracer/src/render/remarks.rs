@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
+use crate::model::findings::sharing;
 use crate::model::scale::human;
 use crate::model::snapshot::{Exit, Level, MallocState, Process, Snapshot};
 use crate::model::words::{elapsed, span};
@@ -97,6 +98,7 @@ pub fn caveats(process: &Process, now: Timestamp) -> Vec<String> {
     if let Some(age) = resident_age.filter(|age| process.exited || age.as_secs() >= 2) {
         caveats.push(format!("Resident figures were read {} before this report.", span(age)));
     }
+    caveats.extend(sharing::remarks(process));
     caveats.extend(process.notices.iter().cloned());
     caveats
 }

@@ -55,7 +55,9 @@ pub(crate) fn fold(stack: &[Arc<Frame>]) -> Folded<'_> {
     let is_named = stack[own].function.is_some();
     let mut seen = HashSet::new();
     let callers = (frames().skip(own))
-        .filter(|(frame, author)| *author >= authors[own] && (frame.function.is_some() || !is_named))
+        .filter(|(frame, author)| {
+            *author >= authors[own] && (frame.function.is_some() || !is_named)
+        })
         .filter(|(frame, _)| seen.insert((frame.name(), &frame.file)));
     Folded {
         callee: callee.map(|it| it.0),

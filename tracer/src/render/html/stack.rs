@@ -19,7 +19,8 @@ pub fn runs(stack: &[Arc<Frame>], gap: Option<String>) -> Vec<Run> {
     // A stack that is all runtime has nothing else to show.
     let is_folded = |index: usize| {
         // The libraries that the user's frame called matter; the frameworks that called it do not.
-        let least_shown = user_frame.map(|own| if index < own { Author::Library } else { authors[own] });
+        let least_shown =
+            user_frame.map(|own| if index < own { Author::Library } else { authors[own] });
         least_shown.is_some_and(|least| authors[index] < least)
     };
     let indexes = Vec::from_iter(0..stack.len());
