@@ -1,6 +1,7 @@
 //! Reading the kernel's and the target's memory, and the helpers that need no more than a safe name.
 
 use core::ffi::c_void;
+use core::hint::black_box;
 
 use aya_ebpf::{Global, helpers};
 use tracer_common::kernel::{Offsets, Setup};
@@ -53,7 +54,10 @@ pub fn read_user_or_zero(address: u64) -> u64 {
 /// Fills the start of `value`, which must be plain integers, with up to `bytes` of the target's.
 #[inline(always)]
 pub fn read_user_into<T>(value: &mut T, address: u64, bytes: u64) -> bool {
-    let (to, size) = (core::ptr::from_mut(value).cast(), bytes.min(size_of::<T>() as u64) as u32);
+    let most = size_of::<T>() as u64;
+    // Bounded in 64 bits, out of the compiler's sight: Linux 6.1 loses a bound in a 32-bit copy.
+    let size = if bytes == u64::MAX { most } else { black_box(black_box(bytes).min(most)) };
+    let (to, size) = (core::ptr::from_mut(value).cast(), size as u32);
     // SAFETY: the helper checks the address, and writes no more than `value` holds.
     unsafe { helpers::generated::bpf_probe_read_user(to, size, address as *const c_void) == 0 }
 }
