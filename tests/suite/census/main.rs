@@ -4,6 +4,7 @@ mod classes;
 mod commands;
 mod glibc;
 mod harmless;
+mod python;
 mod unreachable;
 
 use std::process::Command;

@@ -37,6 +37,9 @@ pub fn census(
         heap_ranges.extend(part.ranges);
     }
     census.heaps.sort_by_key(|heap| Reverse(heap.resident.or(heap.used)));
+    // A container that is larger than all the heaps was misread.
+    let in_heaps = census.heaps.iter().filter_map(|it| it.used).fold(0, u64::saturating_add);
+    census.holders.retain(|holder| holder.bytes / 2 <= in_heaps);
     census.holders.sort_by_key(|holder| Reverse(holder.bytes));
     census.holders.truncate(MOST_HOLDERS);
     census.sites.sort_by_key(|site| Reverse(site.bytes));

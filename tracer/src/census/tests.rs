@@ -146,6 +146,17 @@ fn the_walk_finds_its_way_again_after_damage_or_swapped_pages() {
 }
 
 #[test]
+fn a_number_or_a_pointer_in_a_block_is_not_taken_for_a_header() {
+    for false_size in [(500 * 64 - 32) | 1, 500 * 64 - 32, 20 * 64 - 32] {
+        let mut heap = Fixture::new();
+        let blocks: Vec<u64> = (0..1000).map(|_| heap.used(64)).collect();
+        let threads = idle(heap.finish());
+        heap.memory.write_words(blocks[100] - 8, &[u64::MAX, 0, 0, 0, false_size]);
+        assert_eq!(counts(&census(&heap.memory, &threads), 64).0, 998, "{false_size:#x}");
+    }
+}
+
+#[test]
 fn a_fast_bin_that_runs_in_a_circle_ends() {
     let mut heap = Fixture::new();
     let blocks: Vec<u64> = (0..5).map(|_| heap.fast(32, false)).collect();

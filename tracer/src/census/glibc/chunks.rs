@@ -67,7 +67,7 @@ pub fn walk(
     let length = |segment: &Segment| segment.chunks.end - segment.chunks.start;
     let chained = segments.iter().filter(|it| it.kind != SegmentKind::Mapped);
     let total: u64 = chained.map(length).sum();
-    let mut walker = Walker { window: Window::new(memory), coverage: Coverage::default(), visit };
+    let mut walker = Walker { window: Window::new(memory), coverage: Coverage::default(), passed_over: 0, visit };
     let (began, mut stretches, mut done) = (Instant::now(), 0, 0);
     for segment in segments {
         if segment.kind == SegmentKind::Mapped {
@@ -89,6 +89,7 @@ pub fn walk(
         }
         done += length(segment);
     }
+    walker.coverage.missed += walker.passed_over;
     walker.coverage
 }
 
@@ -119,6 +120,8 @@ struct Checked {
 struct Walker<'a> {
     window: Window<'a>,
     coverage: Coverage,
+    /// What lay between the ends of skips and the next headers. Later samples stand for it too.
+    passed_over: u64,
     visit: &'a mut dyn FnMut(Chunk),
 }
 
@@ -155,14 +158,17 @@ impl Walker<'_> {
                 continue;
             };
             // One large chunk says nothing about its neighbours.
-            let weight = if size > STRETCH { 1 } else { weight };
+            let room = segment.chunks.end.saturating_sub(header + sampled);
+            let weight = if size > STRETCH { 1 } else { weight.min(room / size).max(1) };
             sampled += size * (weight - 1);
             self.emit(header, size, size - 8, is_used, weight);
             ahead = if size > 8 * PAGE { 2 * PAGE } else { LARGEST };
             at = Position::Header(if is_last { segment.chunks.end } else { header + size });
         }
         self.coverage.is_sampled |= sampled > 0;
-        if sampled > 0 { Position::Skipped(at.address() + sampled) } else { at }
+        let skip = sampled.saturating_sub(self.passed_over);
+        self.passed_over -= sampled - skip;
+        if skip > 0 { Position::Skipped(at.address() + skip) } else { at }
     }
 
     fn emit(&mut self, header: u64, size: u64, usable: u64, is_used: bool, weight: u64) {
@@ -203,19 +209,32 @@ impl Walker<'_> {
         }
         // A sample ends in the middle of some chunk.
         let passed = header - from.address();
-        if matches!(from, Position::Lost(_)) || passed > STRETCH / 16 {
-            self.coverage.missed += passed;
+        match from {
+            Position::Skipped(_) => self.passed_over += passed,
+            _ => self.coverage.missed += passed,
         }
         if header < stop { Position::Header(header) } else { Position::Lost(header) }
     }
 
+    /// A number or a pointer in a block may pass for a size, and by chance lead to a true header.
     fn begins_chain(&self, segment: &Segment, mut header: u64) -> bool {
-        for _ in 0..CHAIN {
-            match self.check(segment, header) {
-                Some(Checked { is_last: true, .. }) => return true,
-                Some(Checked { size, .. }) if size > HEADER => header += size,
-                _ => return false,
+        let (previous_size, word) = self.window.two_words(header);
+        let previous = header.checked_sub(previous_size).filter(|&it| it >= segment.chunks.start);
+        let follows = |it| self.window.two_words(it).1 & !FLAGS == previous_size && it < header;
+        if word & PREV_INUSE == 0 && !previous.is_some_and(follows) {
+            return false;
+        }
+        for link in 0..CHAIN {
+            let Some(Checked { size, is_last, .. }) = self.check(segment, header) else { return false };
+            // A long jump is likely to hit a header only among small chunks.
+            let may_be_chance = link == 1 && word > PAGE && size < word / 16;
+            if may_be_chance || size == HEADER && !is_last {
+                return false;
             }
+            if is_last {
+                break;
+            }
+            header += size;
         }
         true
     }
