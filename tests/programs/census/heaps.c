@@ -142,11 +142,12 @@ static void busy(void) {
     checkpoint("busy");
 }
 
-/* The child shares its parent's pages, and has others that nobody has touched. */
+/* The child shares its parent's pages, and has others that were only read, or never touched. */
 static void forked(void) {
     kept[0][0] = chain(20000, 1000);
     kept[0][1] = chain(8, MIB);
-    kept[0][2] = keep(calloc(1, 64 * MIB));
+    volatile char *zeros = kept[0][2] = keep(calloc(1, 64 * MIB));
+    for (size_t at = 0; at < 32 * MIB; at += PAGE) CHECK(zeros[at] == 0);
     for (int i = 0; i < 100; i++) kept[1][i] = keep(malloc(100 * KIB));
     for (int i = 0; i < 100; i++) keep(filled(5000));
     kept[0][3] = filled(24);

@@ -67,7 +67,12 @@ pub fn walk(
     let length = |segment: &Segment| segment.chunks.end - segment.chunks.start;
     let chained = segments.iter().filter(|it| it.kind != SegmentKind::Mapped);
     let total: u64 = chained.map(length).sum();
-    let mut walker = Walker { window: Window::new(memory), coverage: Coverage::default(), passed_over: 0, visit };
+    let mut walker = Walker {
+        window: Window::new(memory),
+        coverage: Coverage::default(),
+        passed_over: 0,
+        visit,
+    };
     let (began, mut stretches, mut done) = (Instant::now(), 0, 0);
     for segment in segments {
         if segment.kind == SegmentKind::Mapped {
@@ -225,7 +230,9 @@ impl Walker<'_> {
             return false;
         }
         for link in 0..CHAIN {
-            let Some(Checked { size, is_last, .. }) = self.check(segment, header) else { return false };
+            let Some(Checked { size, is_last, .. }) = self.check(segment, header) else {
+                return false;
+            };
             // A long jump is likely to hit a header only among small chunks.
             let may_be_chance = link == 1 && word > PAGE && size < word / 16;
             if may_be_chance || size == HEADER && !is_last {

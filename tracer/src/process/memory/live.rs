@@ -5,10 +5,12 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::hint::black_box;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use super::read::{Memory, PAGE, push_run, words};
 use crate::process::maps::Mapping;
@@ -16,11 +18,25 @@ use crate::process::target::View;
 
 const PRESENT: u64 = 1 << 63;
 const SWAPPED: u64 = 1 << 62;
+const NOT_ANONYMOUS: u64 = 1 << 61;
+const FRAME: u64 = (1 << 55) - 1;
 /// Marked as swapped, but it never holds anything.
 const GUARD: u64 = 1 << 58;
 /// The process's mmap lock is held while this many entries of `pagemap` are read.
 const PAGES_AT_ONCE: u64 = 4096;
 const MOST_OPEN_FILES: usize = 64;
+
+/// The zero page's entry in `pagemap`, as far as `PRESENT` and `FRAME`. Only root is shown frames.
+static ZERO_PAGE: LazyLock<Option<u64>> = LazyLock::new(|| {
+    #[repr(align(4096))]
+    struct OwnPage(AtomicU8);
+    static NEVER_WRITTEN: OwnPage = OwnPage(AtomicU8::new(0));
+    let page = black_box(&NEVER_WRITTEN);
+    black_box(page.0.load(Ordering::Relaxed));
+    let (mut entry, offset) = ([0; 8], std::ptr::from_ref(page) as u64 / PAGE * 8);
+    File::open("/proc/self/pagemap").ok()?.read_exact_at(&mut entry, offset).ok()?;
+    Some(u64::from_le_bytes(entry) & (PRESENT | FRAME)).filter(|entry| entry & FRAME != 0)
+});
 
 /// It stays tied to the program that was running when it was opened: after an exec or an exit,
 /// every byte is unknown.
@@ -55,14 +71,26 @@ impl LiveMemory {
             if self.pagemap.read_exact_at(&mut entries, first * 8).is_err() {
                 return visit(at..range.end, SWAPPED);
             }
-            let state = |entry| if entry & GUARD == 0 { entry & (PRESENT | SWAPPED) } else { 0 };
-            let states: Vec<u64> = words(&entries).map(state).collect();
+            let states =
+                (first..).zip(words(&entries)).map(|(page, it)| self.state(page * PAGE, it));
+            let states = Vec::from_iter(states);
             for run in states.chunk_by(|a, b| a == b) {
                 let end = ((at / PAGE + run.len() as u64) * PAGE).min(range.end);
                 visit(at..end, run[0]);
                 at = end;
             }
         }
+    }
+
+    /// `PRESENT`, `SWAPPED` or 0. Anonymous memory that has only been read is mapped to the kernel's
+    /// zero page, small or huge, and takes no RAM.
+    fn state(&self, address: u64, entry: u64) -> u64 {
+        let is_anonymous = |it: &Mapping| it.writable && !it.shared && !it.is_file();
+        let is_zero_page = Some(entry & (PRESENT | FRAME)) == *ZERO_PAGE
+            || entry & PRESENT != 0
+                && entry & NOT_ANONYMOUS != 0
+                && self.mapping_at(address).is_some_and(is_anonymous);
+        if is_zero_page || entry & GUARD != 0 { 0 } else { entry & (PRESENT | SWAPPED) }
     }
 
     fn mapping_at(&self, address: u64) -> Option<&Mapping> {

@@ -1,8 +1,6 @@
 //! Reading the heaps of a running process without disturbing it: the reader, the limits of a census,
 //! and what each heap contributes to one.
 
-#![allow(dead_code, unused_imports, reason = "the runtimes' walkers are still to come")]
-
 mod budget;
 mod cache;
 #[cfg(test)]
