@@ -2,12 +2,13 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use nmt_trace_tests::{Program, Subject, Trace, nmt_trace, proc_bytes};
+use nmt_trace_tests::{Program, Spawned, Subject, Trace, nmt_trace, proc_bytes};
 use serde_json::Value;
 
 use super::measure::{megabytes, paired_change, peak_resident_at_exit, table};
@@ -50,8 +51,12 @@ fn run(blocks: u64, is_busy: &[bool]) -> Result<()> {
         ensure!(is_busy || footprint(worker) == sizes, "the worker's RSS, PSS or swap changed");
     }
     println!("\nThe idle worker's RSS, anonymous PSS and swap did not change.");
-    table(&["", "Change", "95% interval"]);
-    println!("| The busy worker's speed during a census | {} |", speed(&mut subject, worker)?);
+    table(&["The busy worker's speed", "Change", "95% interval"]);
+    let censuses = Trace::attach(worker, &[&CENSUS[..], &["--interval", "1ms"]].concat());
+    println!("| During a census | {} |", speed(&mut subject, &censuses.process)?);
+    // Two processors may be the two threads of one core, which any neighbour slows.
+    let neighbour = Spawned::start(Command::new("sha256sum").arg("/dev/zero"));
+    println!("| Beside any busy program | {} |", speed(&mut subject, &neighbour)?);
     Ok(())
 }
 
@@ -101,11 +106,10 @@ fn whole_census(pid: u32, heap: u64) -> Result<String> {
     Ok(format!("{classes} | {all} | {} | {}", megabytes(lost), megabytes(resident)))
 }
 
-/// Censuses follow one another, and the tracer is stopped for every other window.
-fn speed(subject: &mut Subject, worker: u32) -> Result<String> {
-    let trace = Trace::attach(worker, &[&CENSUS[..], &["--interval", "1ms"]].concat());
+/// The other process is stopped for every second window, and is left stopped.
+fn speed(subject: &mut Subject, other: &Spawned) -> Result<String> {
     let mut rate = |signal: i32| -> Result<f64> {
-        trace.process.signal(signal);
+        other.signal(signal);
         let (before, began) = (subject.step().parse::<f64>()?, Instant::now());
         sleep(SPEED_WINDOW);
         Ok((subject.step().parse::<f64>()? - before) / began.elapsed().as_secs_f64())

@@ -80,6 +80,10 @@ impl Budget {
         }
         let needed = began.elapsed().as_secs_f64() / read as f64 * pieces_left as f64;
         let stride = needed / (self.time_left().as_secs_f64() * 0.9);
+        // Exact figures are worth waiting for, in case the slow start was the host's doing.
+        if stride < 3.0 && began.elapsed() * 2 < self.time_left() {
+            return 1;
+        }
         (stride.ceil() as u64).clamp(1, pieces_left.max(1))
     }
 }
