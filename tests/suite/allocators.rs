@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nmt_trace_tests::{
-    Books, MIB, Program, Subject, Trace, assert_near, eventually, nmt_trace, stdout_of, target_dir,
-    tracer_path,
+    Books, MIB, Program, Python, Subject, Trace, assert_near, eventually, nmt_trace, stdout_of,
+    target_dir, tracer_path,
 };
 use serde_json::Value;
 
@@ -151,9 +151,36 @@ fn a_stripped_allocator_is_said_to_be_untraced_and_its_mappings_are_shown() {
         let report = trace.stop();
         let text = report.text(&[]);
         assert!(text.to_lowercase().contains("allocator not traced"), "{text}");
+        assert_ne!(report.books()["malloc_state"], "exact");
         report.books().assert_balanced();
         assert!(report.books().total("mmap.committed") >= 50 * MIB);
     }
+}
+
+#[test]
+fn a_sanitizers_malloc_is_named_and_the_figures_are_not_called_exact() {
+    for linking in ["-O2", "-static-libasan"] {
+        let mut subject = attached(&fifty("").flags(&["-fsanitize=address", linking]));
+        let books = after_step(&mut subject, &[]);
+        assert_ne!(books["malloc_state"], "exact");
+        assert!(books["notices"].to_string().contains("AddressSanitizer"), "{}", books["notices"]);
+    }
+}
+
+#[test]
+fn the_mimalloc_that_python_links_and_does_not_use_is_not_warned_of() {
+    let newest = Python::all().pop().unwrap().program.canonicalize().unwrap();
+    let stripped = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+    stdout_of(Command::new("strip").arg(&newest).arg("-o").arg(&stripped));
+    stdout_of(Command::new("chmod").arg("+x").arg(&stripped));
+    let home =
+        stdout_of(Command::new(&newest).args(["-c", "import sys; print(sys.prefix, end='')"]));
+    let mut python = Command::new(&stripped);
+    python.args(["-Sc", "print('ready', flush=True); input()"]).env("PYTHONHOME", home);
+    let subject = Subject::start(&mut python);
+    let books = Trace::attach(subject.pid(), &[]).stop().books();
+    books.assert_exact();
+    assert!(!books["notices"].to_string().contains("not traced"), "{}", books["notices"]);
 }
 
 #[test]

@@ -24,6 +24,8 @@ pub enum Call {
     PoolRelease,
     /// pool; `extra` is the pool rule's category
     PoolReset,
+    /// string; the size is that of the string that is returned
+    Strdup,
 }
 
 /// An x86-64 register, numbered by its place in the kernel's `pt_regs`.

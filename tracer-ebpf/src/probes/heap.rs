@@ -12,7 +12,7 @@ use tracer_common::sampling;
 use tracer_common::table::{CLAIMED, UNKNOWN_WORDS};
 use tracer_common::unwind::Registers;
 
-use super::pool;
+use super::{pool, string};
 use crate::arch::{Hit, WORD};
 use crate::nesting::{self, relation};
 use crate::thread::{Settled, Thread, want};
@@ -197,7 +197,7 @@ fn request(hit: Hit) -> (u64, u64) {
     // A product that overflows makes the call fail; it must only not pass for a request of nothing.
     let product = |a: u64, b: u64| a.wrapping_mul(b).max(a.min(b).min(1));
     let first = hit.argument(0);
-    if hit.cookie.is(Call::Malloc) {
+    if hit.cookie.is(Call::Malloc) || hit.cookie.is(Call::Strdup) {
         return (0, first);
     }
     let second = hit.argument(1);
@@ -218,6 +218,8 @@ fn describe_new_block(book: &mut Book, thread: &mut Thread) {
     thread.new_block.size = size;
     thread.new_block.weight = match book.controls.sample_bytes {
         0 => 1,
+        // Its size is not known yet, so it is always recorded.
+        _ if thread.heap.cookie.is(Call::Strdup) => 1,
         interval => sampling::weight(size, interval, kernel::random()),
     };
     if thread.new_block.weight == 0 {
@@ -283,6 +285,9 @@ fn settle(book: &mut Book, thread: &mut Thread, result: u64) {
         }
     }
     if acquired {
+        if call.cookie.is(Call::Strdup) {
+            string::measure(address, &mut new_block.size);
+        }
         ledger::acquire(book, address, new_block);
         claim_mapping(book, thread, address);
     }

@@ -6,3 +6,4 @@ mod library;
 mod mapping;
 mod pool;
 mod process;
+mod string;

@@ -34,7 +34,7 @@ impl<'a> Allocator<'a> {
     pub fn probes(&self, notices: &mut Vec<String>) -> Vec<Probe> {
         let mut probes = Vec::new();
         let ends_the_call =
-            |target: &Target| self.signature_at(target).is_some_and(|it| it.call != Call::Free);
+            |target: &Target| self.probed_at(target).is_some_and(|it| it.call != Call::Free);
         for (symbol, signature) in self.needing_probes() {
             let hook = if signature.operator { Hook::EntryWithExits } else { Hook::EntryAndReturn };
             let entry = self.entry(symbol, *signature, hook);
@@ -53,7 +53,7 @@ impl<'a> Allocator<'a> {
             .filter_map(|it| Some((it, self.entry(&it.0, it.1, Hook::EntryWithExits).ok()?)))
             .unzip();
         // `realloc` ends in `free` only for a size of zero, which is counted at its entry.
-        let ends_the_call = |target: &Target| self.signature_at(target).is_some();
+        let ends_the_call = |target: &Target| self.probed_at(target).is_some();
         let mut probes = Vec::new();
         for (&(symbol, signature), &entry) in functions.iter().zip(&entries) {
             let with_exits = |entries| self.and_exits(symbol, entry, &ends_the_call, entries);
@@ -74,6 +74,12 @@ impl<'a> Allocator<'a> {
     fn signature_at(&self, target: &Target) -> Option<Signature> {
         let here = self.traced.iter().find(|it| Some(it.0.address) == target.address);
         here.map(|it| it.1).or_else(|| Signature::of(target.import.as_ref()?))
+    }
+
+    /// The same, unless it only wraps another and so has no probes of its own.
+    fn probed_at(&self, target: &Target) -> Option<Signature> {
+        let here = self.traced.iter().find(|it| Some(it.0.address) == target.address);
+        self.signature_at(target).filter(|_| here.is_none_or(|it| !self.is_redundant(&it.0, it.1)))
     }
 
     /// Whether another probe sees all that one on this function would.

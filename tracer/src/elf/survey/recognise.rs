@@ -68,10 +68,9 @@ fn recognise_stripped(
     }
     match (family_by_messages(elf), replaces_malloc) {
         (Some(family), true) => _ = found.families.insert(family),
-        (Some(family), false) => notices.push(format!(
-            "allocator not traced: {} is linked in without its symbols, so what it serves shows only as mappings",
-            family.name()
-        )),
+        (Some(family), false) => {
+            found.untraced = Some(format!("a {} that is linked in without its symbols", family.name()));
+        }
         (None, true) => notices.push(
             "allocator not traced: it has a malloc of its own, of which only what it passes on to a known allocator is counted"
                 .to_owned(),

@@ -58,6 +58,7 @@ impl Signature {
             "calloc" => Call::Calloc,
             "realloc" | "rallocx" => Call::Realloc,
             "reallocarray" => Call::ReallocArray,
+            "strdup" | "strndup" => Call::Strdup,
             "xallocx" => Call::ResizeInPlace,
             "free" | "cfree" | "vfree" | "free_sized" | "free_aligned_sized" | "dallocx"
             | "sdallocx" => Call::Free,
@@ -94,6 +95,7 @@ impl Signature {
             "reallocn" | "recalloc" | "aligned_recalloc" | "aligned_offset_recalloc" => {
                 Call::ReallocArray
             }
+            "strdup" | "strndup" | "mbsdup" => Call::Strdup,
             "free" | "free_size" | "ufree" if in_heap.is_none() => Call::Free,
             _ => return None,
         };
@@ -130,7 +132,8 @@ pub fn is_standard(name: &str) -> bool {
 
 /// Whether a function with a [`Signature`] is part of one of the allocators in its file.
 pub fn belongs_to(name: &str, families: &BTreeSet<Family>) -> bool {
-    if name == "vfree" {
+    // Any other `strdup` calls `malloc`.
+    if matches!(unprefixed(name), "vfree" | "strdup" | "strndup") {
         return families.contains(&Family::Mimalloc);
     }
     let prefixed = PREFIXES.iter().find(|(prefix, _)| name.starts_with(prefix));
