@@ -164,6 +164,28 @@ fn a_kernel_without_btf_is_named_as_the_cause() {
     assert_refused(Trace::spawn(&mut tracer).wait(), "BTF");
 }
 
+/// Traces `true` with a file of the kernel's replaced, for the tracer alone.
+fn with_replaced(path: &str, contents: &[u8]) -> Report {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, contents).unwrap();
+    let script = r#"mount --bind "$1" "$2" && exec "$0" -- true"#;
+    let mut tracer = Command::new("unshare");
+    tracer.args(["--mount", "sh", "-c", script]).arg(tracer_path()).arg(file.path()).arg(path);
+    Trace::spawn(&mut tracer).wait()
+}
+
+#[test]
+fn a_kernel_is_judged_by_its_features_and_not_by_its_release() {
+    let report = with_replaced("/proc/sys/kernel/osrelease", b"5.14.0-503.el9.x86_64\n");
+    assert!(report.status.success(), "{}", report.stderr);
+
+    let (path, name) = ("/sys/kernel/btf/vmlinux", b"\0bpf_mem_alloc\0");
+    let mut types = std::fs::read(path).unwrap();
+    let at = types.windows(name.len()).position(|it| it == name).unwrap();
+    types[at + 1] = b'x';
+    assert_refused(with_replaced(path, &types), "lacks the BPF memory allocator");
+}
+
 #[test]
 fn wrong_usage_exits_with_2_and_names_the_value() {
     for (option, value) in [

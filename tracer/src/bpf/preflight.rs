@@ -5,6 +5,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use aya::programs::ProgramType;
+use aya::sys::{BpfHelper, is_helper_supported};
+use memchr::memmem;
 use procfs::KernelVersion;
 use procfs::process::Process;
 
@@ -47,9 +50,29 @@ fn architecture() -> Result<String> {
     Ok(name.into())
 }
 
+/// The release number says little, as distributions carry features back to older kernels.
 fn kernel() -> Result<String> {
+    const HELPERS: [(BpfHelper, &str); 6] = [
+        (BpfHelper::BPF_FUNC_ringbuf_output, "the BPF ring buffer"),
+        (BpfHelper::BPF_FUNC_send_signal_thread, "bpf_send_signal_thread"),
+        (BpfHelper::BPF_FUNC_get_current_task_btf, "bpf_get_current_task_btf"),
+        (BpfHelper::BPF_FUNC_get_attach_cookie, "bpf_get_attach_cookie"),
+        (BpfHelper::BPF_FUNC_find_vma, "bpf_find_vma"),
+        (BpfHelper::BPF_FUNC_loop, "bpf_loop"),
+    ];
+    // A probe that fails, as it does without root, is left to the check that names that cause.
+    let lacks = |helper| matches!(is_helper_supported(ProgramType::KProbe, helper), Ok(false));
+    let mut missing = Vec::from_iter(HELPERS.iter().filter(|it| lacks(it.0)).map(|it| it.1));
+    // Without it, a table that grows may not be used from a probe. Only its type shows that it is there.
+    if fs::read(btf::PATH).is_ok_and(|types| memmem::find(&types, b"\0bpf_mem_alloc\0").is_none()) {
+        missing.push("the BPF memory allocator (bpf_mem_alloc)");
+    }
     let KernelVersion { major, minor, .. } = KernelVersion::current()?;
-    ensure!(release_at_least(6, 1), "Linux {major}.{minor} is too old: boot 6.1 or later");
+    ensure!(
+        missing.is_empty(),
+        "Linux {major}.{minor} lacks {}: update the kernel; 6.1 and later have all that is needed",
+        missing.join(", ")
+    );
     Ok(format!("Linux {major}.{minor}"))
 }
 
