@@ -230,16 +230,25 @@ fn a_library_keeps_its_names_after_another_has_taken_its_place() {
 }
 
 #[test]
-fn generated_code_is_named_from_its_perf_map() {
+fn generated_code_is_named_from_its_perf_map_unless_another_user_wrote_that() {
     let mut subject = Subject::start(&mut case("generated"));
     let name = format!("perf-{}.map", subject.pid());
     let map = tempfile::Builder::new().prefix(&name).rand_bytes(0).tempfile_in("/tmp").unwrap();
     fs::write(&map, format!("{} compiled lambda\n", subject.at)).unwrap();
-    let trace = Trace::attach(subject.pid(), &DETAIL);
+    let mut trace = Trace::watch(subject.pid(), &DETAIL);
     subject.step();
-    let books = trace.stop().books();
+    let books = trace.now().books();
     assert_eq!(frame(site_holding(&books, 3001), "compiled lambda")["module"], "[anonymous]");
     frame(site_holding(&books, 3001), "main");
+
+    std::os::unix::fs::chown(&map, Some(65534), None).unwrap();
+    let books = trace.stop().books();
+    assert!(!books["sites"].to_string().contains("compiled lambda"));
+    assert!(
+        books["notices"].to_string().contains("ignored: it belongs to user 65534"),
+        "{}",
+        books["notices"]
+    );
 }
 
 #[test]

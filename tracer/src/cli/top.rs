@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -13,11 +13,12 @@ use crate::daemon::client::Client;
 use crate::daemon::protocol::DEFAULT_SOCKET;
 use crate::daemon::selector::{Discovery, Selector};
 use crate::model::snapshot::{Level, Process, Snapshot};
-use crate::process;
+use crate::process::{self, resident};
 use crate::top::{self, Source};
 use crate::tracing::{Depth, Plan, SyscallProbes, Tracer};
 
-/// Processes whose final books stay on screen.
+const LONGEST_REST: Duration = Duration::from_secs(60);
+/// How many processes stay on screen after their end.
 const ENDED_KEPT: usize = 20;
 
 #[derive(clap::Args)]
@@ -103,12 +104,17 @@ impl Source for Local {
         self.follow_arrivals_and_exits()?;
         let live = pid.map(|pid| Vec::from_iter(self.tracer.plan(pid).map(|_| pid)));
         let depth = Depth { resident_max_age: self.resident_max_age, sites, history: sites };
-        let started = Instant::now();
         let mut snapshot = self.tracer.snapshot(live.as_deref(), depth)?;
-        // Reading what is resident is slow for large processes: spend a twentieth of the time on it.
-        if !sites {
+        // The rests are added up, so that all the readings together take as small a share of the time.
+        if pid.is_none() {
+            let rest = |it: &Process| {
+                resident::rest(
+                    it.total.resident.unwrap_or(0),
+                    it.regions.as_ref().map_or(0, Vec::len),
+                )
+            };
             self.resident_max_age =
-                self.resident_max_age.max(started.elapsed() * 20).min(Duration::from_secs(60));
+                snapshot.processes.iter().map(rest).sum::<Duration>().min(LONGEST_REST);
         }
         let ended = self.ended.iter().filter(|process| pid.is_none_or(|pid| pid == process.pid));
         let copy = |process: &Process| Process {

@@ -5,11 +5,10 @@ use std::fs::File;
 use std::io::Read;
 use std::time::{Duration, Instant};
 
+use crate::process::resident;
+
 /// Pages can move between categories while the totals stand still.
 const MAX_AGE: Duration = Duration::from_secs(600);
-
-/// A walk holds up the process's own mapping calls, so it gets about a hundredth of the time.
-const REST_FOR_A_GIGABYTE: Duration = Duration::from_millis(600);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
@@ -49,9 +48,10 @@ impl Freshness {
         self.last_read = Some((Instant::now(), self.now));
     }
 
-    /// The age below which its figures are not read again, whoever asks. None is due under 1 GB.
+    /// The age below which its figures are not read again, whoever asks. Only whole gigabytes
+    /// count, so that a query about a smaller process always gets its present figures.
     pub fn rest(&self) -> Duration {
-        REST_FOR_A_GIGABYTE * ((self.now.anonymous + self.now.shared) >> 30) as u32
+        resident::rest((self.now.anonymous + self.now.shared) >> 30 << 30, 0)
     }
 
     /// How badly the figures need reading; none if they do not. Waiting counts too, so that
@@ -75,7 +75,7 @@ mod tests {
         let mut freshness = Freshness::default();
         freshness.mark_read();
         freshness.now.anonymous = 200 << 30;
-        assert_eq!((freshness.rest().as_secs(), freshness.urgency(0)), (120, None));
+        assert_eq!((freshness.rest().as_secs(), freshness.urgency(0)), (122, None));
     }
 
     #[test]

@@ -15,7 +15,6 @@ use nix::unistd::Pid;
 
 use super::command_state::{CommandState, Stop};
 use super::restart::{Restarted, restart_call};
-use super::status;
 use super::target::View;
 use super::tracee::{
     current_syscall, job_control_signal, may_be_ours, next_event, request, resume, same_memory,
@@ -222,7 +221,7 @@ impl<H: Holder> Tracees<H> {
 }
 
 fn status_of(tid: i32) -> Option<procfs::process::Status> {
-    status::read(View { thread: tid as u32 })
+    View { thread: tid as u32 }.status()
 }
 
 #[cfg(test)]

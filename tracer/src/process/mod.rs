@@ -12,7 +12,6 @@ mod pagemap;
 pub mod resident;
 mod restart;
 mod stacks;
-pub(crate) mod status;
 mod target;
 mod title;
 mod tracee;

@@ -12,7 +12,7 @@ use tracer_common::owner::Owner;
 use super::maps::Mapping;
 use super::pagemap::Pagemap;
 use super::target::View;
-use super::{status, title};
+use super::title;
 use crate::model::pages::{Pages, Residency};
 use crate::model::regions::{Regions, Source};
 
@@ -29,7 +29,7 @@ pub(crate) fn read(view: View, mappings: &[Mapping], regions: &Regions) -> io::R
     let sources = pages_by_source(view, mappings, regions)?;
     let stat = Stat::from_file(view.path("stat")).map_err(io::Error::other)?;
     Ok(Residency {
-        page_tables: status::read(view).and_then(|status| Some(status.vmpte? * 1024)),
+        page_tables: view.status().and_then(|status| Some(status.vmpte? * 1024)),
         faults: stat.minflt,
         parent_pid: u32::try_from(stat.ppid).ok().filter(|&pid| pid != 0),
         title: title::read(view, &stat),

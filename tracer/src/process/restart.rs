@@ -10,7 +10,6 @@ use libc::{c_long, user_regs_struct};
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
-use super::status;
 use super::target::View;
 
 /// The kernel's own code for "start the call again, unless a handler runs: then it is EINTR".
@@ -67,7 +66,7 @@ pub(super) fn restart_call(tid: i32, earlier: &mut Option<Restarted>) -> Option<
     }
     let user_regs_struct { orig_rax, rip, rsp, rdi, rsi, rdx, r10, .. } = registers;
     let call = [orig_rax, rip, rsp, rdi, rsi, rdx, r10];
-    let sleeps = status::read(View { thread: tid as u32 })?.voluntary_ctxt_switches?;
+    let sleeps = View { thread: tid as u32 }.status()?.voluntary_ctxt_switches?;
     // Apart from its stops it has slept once, in the call. After more, this is a new call.
     let same = earlier.filter(|it| it.call == call && sleeps <= it.sleeps + 1);
     let first_interrupted = same.map_or_else(Instant::now, |it| it.first_interrupted);

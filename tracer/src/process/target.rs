@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use nix::time::{ClockId, clock_gettime};
 use procfs::FromRead;
-use procfs::process::{Stat, StatFlags};
+use procfs::process::{Stat, StatFlags, Status};
 
 use super::maps::{self, Mapping};
 
@@ -54,13 +54,6 @@ fn link_to(handle: &File) -> String {
     format!("/proc/self/fd/{}", handle.as_raw_fd())
 }
 
-/// The last number on a line of `status`.
-fn status_number(thread: u32, key: &str) -> Option<u32> {
-    let status = fs::read(format!("/proc/{thread}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    status.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().last()?.parse().ok()
-}
-
 impl Target {
     #[cfg(test)]
     pub(crate) fn imaginary(pid: u32) -> Self {
@@ -68,7 +61,7 @@ impl Target {
     }
 
     pub fn open(pid: u32) -> Result<Self> {
-        let found = stat(pid).zip(status_number(pid, "Tgid:"));
+        let found = stat(pid).zip(View { thread: pid }.status().map(|it| it.tgid as u32));
         let (stat, process) = found
             .with_context(|| format!("no such process: {pid}; find its pid with `pgrep NAME`"))?;
         ensure!(process == pid, "{pid} is a thread of process {process}: use --pid {process}");
@@ -136,18 +129,35 @@ impl Target {
 
     /// Each thread has filters of its own.
     pub fn is_under_seccomp(self) -> bool {
-        self.threads().any(|thread| status_number(thread, "Seccomp:").is_some_and(|mode| mode != 0))
+        self.threads().any(|thread| View { thread }.status().and_then(|it| it.seccomp) > Some(0))
     }
 
     /// The pid by which the process knows itself.
     pub fn inner_pid(self) -> u32 {
-        status_number(self.pid, "NSpid:").unwrap_or(self.pid)
+        let pids = View { thread: self.pid }.status().and_then(|it| it.nspid);
+        pids.and_then(|mut it| it.pop()).map_or(self.pid, |pid| pid as u32)
     }
 }
 
 impl View {
     pub fn path(self, entry: &str) -> PathBuf {
         format!("/proc/{}/{entry}", self.thread).into()
+    }
+
+    /// Reading it walks no page table.
+    pub(crate) fn status(self) -> Option<Status> {
+        // The thread's name may hold any bytes.
+        let text = fs::read(self.path("status")).ok()?;
+        Status::from_read(String::from_utf8_lossy(&text).as_bytes()).ok()
+    }
+
+    /// Anonymous memory in RAM, in swap and in hugetlb pages.
+    pub(crate) fn anonymous_bytes(self) -> Option<u64> {
+        let status = self.status()?;
+        Some(
+            (status.rssanon? + status.vmswap.unwrap_or(0) + status.hugetlbpages.unwrap_or(0))
+                * 1024,
+        )
     }
 
     pub fn is_alive(self) -> bool {

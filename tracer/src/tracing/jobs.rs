@@ -184,6 +184,8 @@ pub struct Loaded {
 pub struct Root {
     pub directory: File,
     pub inner_pid: u32,
+    /// The user as whom it creates files.
+    pub user: u32,
 }
 
 #[derive(Clone, Default)]

@@ -39,9 +39,11 @@ pub fn finish(pool: &Pool, Draft { mut process, stacks, root, has_history }: Dra
     }
     let has_generated = locations().any(|it| matches!(it, Location::Generated(_)));
     let find_perf_map = |root: Arc<Root>| {
-        pool.call(move || PerfMap::find(&root.directory, root.inner_pid)).flatten()
+        pool.call(move || PerfMap::find_for_user(&root.directory, root.inner_pid, root.user))
     };
-    let perf_map = root.filter(|_| has_generated).and_then(find_perf_map).unwrap_or_default();
+    let found = root.filter(|_| has_generated).and_then(find_perf_map).transpose();
+    let perf_map = found.map_err(|refusal| process.notices.push(format!("{refusal}.")));
+    let perf_map = perf_map.ok().flatten().unwrap_or_default();
 
     for (site, stack) in process.sites.iter_mut().flatten().zip(&stacks) {
         site.stack = stack.as_ref().map_or_else(Vec::new, |stack| frames(stack, &perf_map));

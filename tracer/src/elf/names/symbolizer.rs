@@ -1,6 +1,6 @@
 //! Turns return addresses into functions, files and lines.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::path::Path;
 use std::thread;
@@ -8,6 +8,8 @@ use std::thread;
 use anyhow::Result;
 use blazesym::helper::ElfResolver;
 use blazesym::symbolize::{CodeInfo, FindSymOpts, ResolvedSym, Symbolize};
+use procfs::FromRead;
+use procfs::process::StatM;
 
 use super::debug_files::{self, Roots};
 use super::demangle::demangle;
@@ -16,6 +18,8 @@ use crate::elf::file::ElfFile;
 use crate::elf::go;
 use crate::model::site::Frame;
 
+/// A resolver keeps every unit that it has parsed. Past this, a new one takes over.
+const MAX_PARSED_BYTES: u64 = 128 << 20;
 const MAX_INLINED: usize = 32;
 /// How far a symbol without a size, as in hand-written assembly, is taken to reach.
 const MAX_UNSIZED: u64 = 256;
@@ -93,14 +97,26 @@ fn look_up(
     found: &mut HashMap<u64, Vec<Frame>>,
     apply: fn(&ResolvedSym, u64, &mut Vec<Frame>),
 ) -> Result<()> {
-    let resolver = ElfResolver::open_with_debug_dirs(extract.path(), ["/"; 0])?;
-    for (&address, frames) in found {
+    let open = || ElfResolver::open_with_debug_dirs(extract.path(), ["/"; 0]);
+    let (mut resolver, mut heap_at_open) = (open()?, own_heap_bytes());
+    // In this order, the addresses of one compilation unit come together.
+    for (index, (&address, frames)) in BTreeMap::from_iter(found).into_iter().enumerate() {
+        if index % 8 == 7 && own_heap_bytes() > heap_at_open + MAX_PARSED_BYTES {
+            drop(resolver);
+            (resolver, heap_at_open) = (open()?, own_heap_bytes());
+        }
         let call = address.saturating_sub(1);
         if let Ok(Ok(symbol)) = resolver.find_sym(call, &FindSymOpts::CodeInfoAndInlined) {
             apply(&symbol, address, frames);
         }
     }
     Ok(())
+}
+
+fn own_heap_bytes() -> u64 {
+    let pages =
+        StatM::from_file("/proc/self/statm").map_or(0, |it| it.resident.saturating_sub(it.shared));
+    pages * procfs::page_size()
 }
 
 fn name_function(symbol: &ResolvedSym, address: u64, frames: &mut Vec<Frame>) {

@@ -11,8 +11,8 @@ use super::location::mounts_of;
 use super::{sockets, tmpfs};
 use crate::model::cgroup::{Causes, Charge, Part};
 use crate::model::pages::Pages;
+use crate::process::maps;
 use crate::process::target::View;
-use crate::process::{maps, status};
 
 /// A smaller part is not looked into.
 const LEAST: u64 = 1 << 20;
@@ -74,7 +74,7 @@ fn by_namespace(pids: impl Iterator<Item = u32>, kind: &str) -> impl Iterator<It
 fn hugetlb(pids: &[u32]) -> u64 {
     let pages = pids.iter().filter_map(|&thread| -> Option<Pages> {
         let view = View { thread };
-        status::read(view)?.hugetlbpages.filter(|&kilobytes| kilobytes != 0)?;
+        view.status()?.hugetlbpages.filter(|&kilobytes| kilobytes != 0)?;
         let rollup = BufReader::new(File::open(view.path("smaps_rollup")).ok()?);
         Some(maps::parse(rollup).ok()?.first()?.pages)
     });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tracer_common::owner::Owner;
 
-use crate::process::{Target, View, origins, status};
+use crate::process::{Target, View, origins};
 use crate::tracing::jobs::{Failure, Liveness, MappingsRequest, Opened, Prepared, Reading, Root};
 use crate::tracing::settings::Calibration;
 
@@ -28,7 +28,7 @@ pub fn vitals(target: Target, anonymous: bool, probed_thread: Option<u32>) -> Li
     Liveness {
         has_ended: vitals.is_none() && target.has_ended(),
         vitals,
-        anonymous: anonymous.then(|| status::anonymous(target.view()?)).flatten(),
+        anonymous: anonymous.then(|| target.view()?.anonymous_bytes()).flatten(),
         ended_thread: probed_thread.filter(has_ended),
     }
 }
@@ -53,6 +53,7 @@ pub fn mappings(target: Target, request: MappingsRequest) -> io::Result<Reading>
 }
 
 pub fn prepare(target: Target, view: View, calibration: Option<Calibration>) -> Prepared {
-    let root = view.root().map(|directory| Root { directory, inner_pid: target.inner_pid() });
+    let user = view.status().map_or(0, |it| it.fuid);
+    let root = view.root().map(|directory| Root { directory, inner_pid: target.inner_pid(), user });
     Prepared { root: root.ok().map(Arc::new), calibration }
 }
