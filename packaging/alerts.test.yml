@@ -29,6 +29,9 @@ tests:
       - { series: 'nmt_kills_total{instance="b", cause="signal"}', values: 0+1x70 }
       - { series: 'nmt_investigations_total{instance="a", outcome="leak"}', values: 0x10 1x60 }
       - { series: 'nmt_investigations_total{instance="b", outcome="no_leak"}', values: 0+1x70 }
+      - { series: 'nmt_investigations_total{instance="c", outcome="leak"}', values: 0x10 1x60 }
+      - series: nmt_leak_bytes_per_hour{instance="c", service="job", exported_service="web", frame="grow (a.c:7)"}
+        values: _x11 2097152x60
       - { series: 'nmt_save_failures_total{instance="a"}', values: 0x10 1x60 }
     alert_rule_test:
       - eval_time: 15m
@@ -43,6 +46,10 @@ tests:
           - exp_labels: { severity: warning, instance: a, outcome: leak }
             exp_annotations:
               summary: A leak was found on a; its snapshot is in the state directory
+          - exp_labels: { severity: warning, instance: c, service: job, exported_service: web, frame: grow (a.c:7) }
+            exp_annotations:
+              summary: "A leak was found on c in web: grow (a.c:7), 2MiB an hour; its snapshot is in the state directory"
+      - { eval_time: 50m, alertname: NmtLeakFound }
       - eval_time: 15m
         alertname: NmtSnapshotsNotSaved
         exp_alerts:

@@ -16,14 +16,21 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.service }} on {{ $labels.instance }} grows by {{ $value | humanize1024 }}B an hour"
+          summary: "{{ or $labels.exported_service $labels.service }} on {{ $labels.instance }} grows by {{ $value | humanize1024 }}B an hour"
 
       - alert: NmtLeakFound
-        expr: increase(nmt_investigations_total{outcome="leak"}[30m]) > 0
+        # A daemon of an earlier version counts leaks, but does not name them.
+        expr: |
+          nmt_leak_bytes_per_hour and on (job, instance) increase(nmt_investigations_total{outcome="leak"}[30m]) > 0
+          or on (job, instance) increase(nmt_investigations_total{outcome="leak"}[30m]) > 0
         labels:
           severity: warning
         annotations:
-          summary: "A leak was found on {{ $labels.instance }}; its snapshot is in the state directory"
+          summary: >-
+            A leak was found on {{ $labels.instance }}
+            {{- if $labels.frame }} in {{ or $labels.exported_service $labels.service }}:
+            {{ $labels.frame }}, {{ $value | humanize1024 }}B an hour{{ end }};
+            its snapshot is in the state directory
 
       - alert: NmtOomKill
         expr: increase(nmt_kills_total{cause="oom"}[30m]) > 0

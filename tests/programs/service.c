@@ -1,6 +1,7 @@
 /* Long-lived processes for the daemon to watch. argv[2], if given, becomes the process's name. */
 #include "subject.h"
 
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
@@ -32,6 +33,14 @@ static void leak(void) {
     }
 }
 
+/* Leaks until SIGUSR1, and then gives up as a JVM does on OutOfMemoryError. */
+static void give_up(int signal) { _exit(3); }
+
+static void doomed(void) {
+    signal(SIGUSR1, give_up);
+    leak();
+}
+
 /* Leaks mappings, and calls malloc far too often to be traced cheaply. */
 static void hasty(void) {
     for (;;) {
@@ -60,7 +69,7 @@ static void hog(void) {
     for (;;) grow_pool(MIB);
 }
 
-/* Holds 8 GiB in small pages, the dearest kind to count. */
+/* Holds 8 GiB in small pages, the slowest kind to count. */
 static void huge(void) {
     CHECK(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) == 0);
     grow_pool(8192 * MIB);
@@ -77,6 +86,7 @@ int main(int argc, char **argv) {
     checkpoint("started");
     CASE(steps);
     CASE(leak);
+    CASE(doomed);
     CASE(hasty);
     CASE(spurt);
     CASE(hog);

@@ -1,4 +1,4 @@
-//! One daemon on a cgroup of the test's own: discovery, queries, the books of the killed, and abuse.
+//! One daemon on a cgroup of the test's own: discovery, queries, incidents, and abuse.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -10,8 +10,10 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 use nmt_trace_tests::{
-    Cgroup, Daemon, MIB, Program, Subject, Trace, eventually, http_exchange, http_get, stdout_of,
+    Cgroup, Daemon, MIB, Program, Subject, Trace, eventually, http_exchange, http_get, nmt_trace,
+    stdout_of,
 };
+use serde_json::{Value, json};
 
 fn service(cgroup: &Cgroup, name: impl AsRef<OsStr>) -> Subject {
     Subject::start(cgroup.enter(Program::new("service.c").command().arg("steps").arg(name)))
@@ -137,7 +139,7 @@ fn a_growers_mappings_have_stacks_until_it_has_long_been_calm() {
 }
 
 #[test]
-fn keeps_the_books_of_the_killed() {
+fn keeps_the_last_figures_of_the_killed() {
     let (mut daemon, mut subject, cgroup) = watched();
     subject.step();
     daemon.books(subject.pid());
@@ -168,11 +170,44 @@ fn survives_a_full_disk() {
     assert_has(&daemon.trace.stderr.wait_for("cannot save"), "No space left");
     assert_has(&daemon.get("/metrics"), "nmt_save_failures_total 1\n");
     let state = format!("/proc/{}/root{}", daemon.pid(), state.display());
+    daemon.trace.stderr.wait_for("may not outlast a restart");
     assert_eq!(fs::read_dir(&state).unwrap().count(), 1, "no partial file stays");
+    assert_has(&daemon.query("incidents"), "was killed by SIGKILL");
 
     fs::remove_file(format!("{state}/ballast")).unwrap();
     second.process.signal(libc::SIGKILL);
     assert_has(&daemon.trace.stderr.wait_for("second"), "; saved ");
+}
+
+#[test]
+fn incidents_outlast_a_restart_and_lead_to_their_snapshots() {
+    let (mut daemon, killed, cgroup) = watched();
+    let mut failing = service(&cgroup, "failing");
+    daemon.wait_until_watching(&[killed.pid(), failing.pid()]);
+    assert_eq!(daemon.query("incidents"), "No incidents.\n");
+    failing.process.signal(libc::SIGTERM);
+    failing.process.wait();
+    daemon.saved("was killed by SIGTERM");
+    killed.process.signal(libc::SIGKILL);
+    daemon.saved("was killed by SIGKILL");
+
+    let Daemon { trace, home, .. } = daemon;
+    trace.stop();
+    let mut again = Daemon::command(home.path(), &["--cgroup", cgroup.path().to_str().unwrap()]);
+    let daemon = Daemon::run(&mut again, home);
+    let incidents: Value = daemon.get("/v1/incidents").parse().unwrap();
+    assert_eq!(daemon.query("incidents --format json").parse::<Value>().unwrap(), incidents);
+    let fields = |at: usize| ["kind", "pid", "comm", "service"].map(|it| incidents[at][it].clone());
+    assert_eq!(json!(fields(0)), json!(["signal", killed.pid(), "web", "web"]));
+    assert_eq!(json!(fields(1)), json!(["signal", failing.pid(), "failing", "failing"]));
+
+    let path = incidents[0]["snapshot"].as_str().unwrap();
+    assert_has(&daemon.query("incidents"), &format!("nmt-trace report {path}"));
+    assert_has(&refusal(&mut daemon.query_command(&killed.pid().to_string()), 1), path);
+    let report = stdout_of(nmt_trace().arg("report").arg(daemon.home.path().join("state")));
+    assert!(report.starts_with(&format!("{}:", killed.pid())), "{report}");
+    fs::remove_file(path).unwrap();
+    assert!(!daemon.get("/v1/incidents").contains(path));
 }
 
 #[test]

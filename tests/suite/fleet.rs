@@ -1,5 +1,8 @@
 //! Three daemons and a real Prometheus; and the files that we ship for both.
 
+#[path = "fleet/secured.rs"]
+mod secured;
+
 use std::fs;
 use std::process::{Command, Stdio};
 

@@ -12,7 +12,7 @@ use super::engine::EngineArgs;
 use super::values::{self, Overhead, misuse};
 use crate::daemon::protocol::DEFAULT_SOCKET;
 use crate::daemon::selector::Selector;
-use crate::daemon::{self, Budget, Limits, Policy, Settings};
+use crate::daemon::{self, Budget, Limits, Policy, SecurityArgs, Settings};
 use crate::model::snapshot::Level;
 use crate::tracing::SyscallProbes;
 
@@ -38,6 +38,8 @@ pub struct Args {
     growth: GrowthArgs,
     #[command(flatten)]
     serving: ServingArgs,
+    #[command(flatten)]
+    security: SecurityArgs,
 }
 
 #[derive(clap::Args)]
@@ -63,7 +65,7 @@ struct GrowthArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Serving")]
 struct ServingArgs {
-    /// The address of the read-only HTTP routes, which have no authentication
+    /// The address of the read-only HTTP routes
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9477", value_parser = address)]
     listen: SocketAddr,
     /// The control socket, for query and top
@@ -102,7 +104,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         let own_words = command_line.filter(|word| word != "-v" && word != "--verbose");
         args = config::merge(&path, own_words.collect())?;
     }
-    let Args { selector, engine, growth, serving, .. } = args;
+    let Args { selector, engine, growth, serving, security, .. } = args;
     if selector.is_empty() {
         return Err(misuse("say what to watch: --all, --cgroup PATH, --comm GLOB or --pid PID"));
     }
@@ -111,7 +113,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         duration: growth.investigate_for,
         sample_bytes: engine.sample_bytes.unwrap_or(INVESTIGATION_SAMPLE_BYTES),
     });
-    daemon::run(Settings {
+    let settings = Settings {
         selector,
         engine: engine.config(SyscallProbes::Fentry)?,
         plan: engine.plan(args.level, args.max_overhead),
@@ -124,6 +126,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
             processes: serving.metrics_processes,
             categories: serving.metrics_categories,
         },
-    })?;
+    };
+    daemon::run_with_security(settings, security.load()?)?;
     Ok(ExitCode::SUCCESS)
 }

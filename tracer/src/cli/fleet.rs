@@ -6,18 +6,18 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::{output, values};
-use crate::fleet::{self, Prometheus};
+use crate::fleet::{self, Access, Prometheus};
 use crate::model::scale::Scale;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The Prometheus server that scrapes the daemons; it may hold USER:PASSWORD@
+    /// The Prometheus server that scrapes the daemons; it may hold USER:PASSWORD@, percent-encoded
     #[arg(long, value_name = "URL")]
     prometheus: String,
     /// Show changes over this long
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = span)]
     since: Duration,
-    /// Show only this service
+    /// Show only this service or workload
     #[arg(long, value_name = "NAME")]
     service: Option<String>,
     /// The unit of sizes: B, KB, MB or GB
@@ -29,6 +29,8 @@ pub struct Args {
     /// The format of the summary
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
+    #[command(flatten)]
+    access: Access,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -45,7 +47,7 @@ fn span(text: &str) -> Result<Duration> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let server = Prometheus::new(&args.prometheus)?;
+    let server = Prometheus::with_access(&args.prometheus, &args.access)?;
     let summary = fleet::summarise(&server, args.since, args.service.as_deref())?;
     let text = match args.format {
         Format::Text => fleet::render(&summary, args.scale, args.top)?,

@@ -65,7 +65,7 @@ enum Subcommand {
     /// Watch memory live in the terminal, alone or over a running daemon
     Top(top::Args),
     /// Watch many processes, serve their metrics, and keep the last figures of those that are killed
-    Daemon(daemon::Args),
+    Daemon(Box<daemon::Args>),
     /// Ask the daemon about a process or the host, as with jcmd
     Query(query::Args),
     /// Sum up many daemons through Prometheus (needs no root)
@@ -103,7 +103,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Subcommand::Top(args) => top::run(args),
         Subcommand::Report(args) => report::run(args),
         Subcommand::Diff(args) => diff::run(args),
-        Subcommand::Daemon(args) => daemon::run(args),
+        Subcommand::Daemon(args) => daemon::run(*args),
         Subcommand::Query(args) => query::run(args),
         Subcommand::Fleet(args) => fleet::run(args),
         Subcommand::Doctor(args) => doctor::run(args),

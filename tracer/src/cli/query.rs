@@ -13,8 +13,8 @@ use super::values::misuse;
 use super::view::ViewArgs;
 use crate::census::{Limits, Series};
 use crate::daemon::client::Client;
-use crate::daemon::host_summary;
 use crate::daemon::protocol::DEFAULT_SOCKET;
+use crate::daemon::{host_summary, incident};
 use crate::model::snapshot::{Level, Snapshot};
 use crate::render::{Format, Options};
 
@@ -22,7 +22,7 @@ use crate::render::{Format, Options};
 #[command(override_usage = "nmt-trace query [OPTIONS] [PID] [VERB] [scale=UNIT]")]
 pub struct Args {
     /// A pid, or none for the whole host; then summary (the default), detail, baseline,
-    /// summary.diff, detail.diff, census or level=maps|summary|detail; then scale=MB if you like
+    /// summary.diff, detail.diff, census, incidents or level=maps|summary|detail; then scale=MB if you like
     #[arg(value_name = "WORD")]
     words: Vec<String>,
     /// The daemon's control socket
@@ -45,6 +45,16 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         Verb::Baseline => {
             client.set_baseline(pid)?;
             output::print(b"Baseline taken\n")?;
+        }
+        Verb::Incidents => {
+            let mut incidents = client.incidents()?;
+            incidents.retain(|it| pid.is_none_or(|pid| it.pid == pid));
+            let text = match args.output.format() {
+                Format::Text => incident::render(&incidents, args.output.top),
+                Format::Json => serde_json::to_string_pretty(&incidents)? + "\n",
+                _ => return Err(misuse("incidents are listed as text or as JSON")),
+            };
+            args.output.open()?.write(text.as_bytes())?;
         }
         Verb::SetLevel { pid, level } => {
             client.set_level(pid, level)?;

@@ -10,6 +10,7 @@ use crate::model::snapshot::Level;
 pub enum Verb {
     Report { detail: bool },
     Baseline,
+    Incidents,
     Census { pid: u32 },
     Diff { detail: bool },
     SetLevel { pid: u32, level: Level },
@@ -34,6 +35,7 @@ impl Question {
                 "summary" | "detail" => Verb::Report { detail: word == "detail" },
                 "summary.diff" | "detail.diff" => Verb::Diff { detail: word == "detail.diff" },
                 "baseline" => Verb::Baseline,
+                "incidents" => Verb::Incidents,
                 "census" => Verb::Census {
                     pid: pid.context("a census is of one process: give its pid first")?,
                 },
@@ -49,7 +51,7 @@ impl Question {
                 "VM.native_memory" => continue,
                 _ => bail!(
                     "unknown word {word:?}: use summary, detail, baseline, summary.diff, \
-                     detail.diff, census, level=LEVEL or scale=UNIT, after the pid"
+                     detail.diff, census, incidents, level=LEVEL or scale=UNIT, after the pid"
                 ),
             };
             ensure!(verb.replace(next).is_none(), "ask one thing at a time");

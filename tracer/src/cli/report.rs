@@ -8,13 +8,15 @@ use anyhow::{Context, Result, ensure};
 
 use super::output::OutputArgs;
 use super::view::ViewArgs;
+use crate::daemon::newest_snapshot;
 use crate::model::saved::Series;
 use crate::model::snapshot::Snapshot;
 use crate::render::Format;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A .json or .json.gz file, or - for stdin. Of a series, the last snapshot is used
+    /// A .json or .json.gz file, or - for stdin; of a series, the last snapshot is used. Or the
+    /// daemon's state directory, for its newest snapshot
     snapshot: PathBuf,
     #[command(flatten)]
     output: OutputArgs,
@@ -22,7 +24,12 @@ pub struct Args {
     view: ViewArgs,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    if args.snapshot.is_dir() {
+        args.snapshot = newest_snapshot(&args.snapshot)
+            .with_context(|| format!("cannot read {}", args.snapshot.display()))?;
+        log::info!("the newest snapshot is {}", args.snapshot.display());
+    }
     let snapshot = load_last(&args.snapshot, &args.output)?;
     warn_without_sites(&snapshot, args.output.format());
     args.output.open()?.in_view(args.view.view()).snapshot(&snapshot)?;

@@ -1,11 +1,18 @@
-//! Saving a snapshot and logging why. A failure is logged and counted, and the daemon goes on.
+//! Records incidents and saves their snapshots. A failure is logged and counted, and the daemon goes on.
 
 use std::sync::{Arc, Mutex};
 
+use super::incident::{Incident, Incidents};
 use super::store::Store;
 use super::watch::Watch;
 use crate::model::snapshot::Snapshot;
-use crate::model::words::printable;
+
+pub struct Entry {
+    pub snapshot: Snapshot,
+    /// For the file's name.
+    pub cause: String,
+    pub incident: Incident,
+}
 
 #[derive(Clone)]
 pub struct Archive {
@@ -14,27 +21,34 @@ pub struct Archive {
 }
 
 impl Archive {
+    /// Gives `watch` the incidents of earlier runs.
     pub fn new(store: Store, watch: Arc<Watch>) -> Self {
+        watch.state().incidents = Incidents::from_lines(&store.read_incidents());
         Self { store: Arc::new(Mutex::new(store)), watch }
     }
 
-    /// Each entry is a snapshot, the cause for its file name, and the news for the log.
-    pub fn save(&self, entries: Vec<(Snapshot, String, String)>) {
+    pub fn save(&self, entries: Vec<Entry>) {
         if entries.is_empty() {
             return;
         }
         let store = self.store.lock().expect("no panic holds the store");
         let mut batch = store.batch();
-        for (snapshot, cause, news) in entries {
-            let news = printable(&news);
-            match batch.save(&snapshot, &cause) {
-                Ok(Some(path)) => log::info!("{news}; saved {}", path.display()),
-                Ok(None) => log::info!("{news}; not saved, to keep more important snapshots"),
+        for Entry { snapshot, cause, incident } in entries {
+            let (saved, text) = (batch.save(&snapshot, &cause), incident.text.clone());
+            let path = saved.as_ref().ok().cloned().flatten();
+            self.watch.state().incidents.add(Incident { snapshot: path, ..incident });
+            match saved {
+                Ok(Some(path)) => log::info!("{text}; saved {}", path.display()),
+                Ok(None) => log::info!("{text}; not saved, to keep more important snapshots"),
                 Err(error) => {
                     self.watch.state().events.save_failures += 1;
-                    log::warn!("{news}; cannot save its snapshot: {error:#}");
+                    log::warn!("{text}; cannot save its snapshot: {error:#}");
                 }
             }
+        }
+        let lines = self.watch.state().incidents.to_lines();
+        if let Err(error) = store.write_incidents(&lines) {
+            log::warn!("the latest incidents may not outlast a restart: {error:#}");
         }
     }
 }

@@ -6,8 +6,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::protocol::{Reply, Request};
+use super::incident::Incident;
+use super::protocol::{IncidentsReply, LaterRequest, Reply, Request};
 use crate::model::snapshot::{Level, Snapshot};
 
 /// Long enough for the daemon to read the symbols of a large program.
@@ -48,7 +51,25 @@ impl Client {
         }
     }
 
+    /// Newest first.
+    pub fn incidents(&self) -> Result<Vec<Incident>> {
+        match self.exchange(LaterRequest::Incidents)? {
+            IncidentsReply::Incidents(incidents) => Ok(incidents),
+            IncidentsReply::Error(message) if message.contains("malformed") => {
+                bail!("the daemon is of a version that keeps no incidents: restart it")
+            }
+            IncidentsReply::Error(message) => bail!(message),
+        }
+    }
+
     fn ask(&self, request: Request) -> Result<Reply> {
+        match self.exchange(request)? {
+            Reply::Error(message) => bail!(message),
+            reply => Ok(reply),
+        }
+    }
+
+    fn exchange<T: DeserializeOwned>(&self, request: impl Serialize) -> Result<T> {
         let socket = self.socket.display();
         let mut stream = UnixStream::connect(&self.socket).map_err(|error| match error.kind() {
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
@@ -61,9 +82,6 @@ impl Client {
         let no_answer = || format!("the daemon on {socket} did not answer");
         let line = serde_json::to_string(&request)? + "\n";
         stream.write_all(line.as_bytes()).with_context(no_answer)?;
-        match serde_json::from_reader(BufReader::new(stream)).with_context(no_answer)? {
-            Reply::Error(message) => bail!(message),
-            reply => Ok(reply),
-        }
+        serde_json::from_reader(BufReader::new(stream)).with_context(no_answer)
     }
 }

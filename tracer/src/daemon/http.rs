@@ -5,18 +5,21 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use axum::Router;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, Query, Request, State};
 use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use serde::Deserialize;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 
 use super::connections::{self, Outbox, REQUEST_TIMEOUT, Turns};
 use super::metrics;
+use super::security::Security;
 use super::series::Limits;
 use super::watch::{NotWatched, Watch};
 use crate::model::snapshot::Snapshot;
@@ -40,7 +43,7 @@ struct Server {
     overview: std::sync::Mutex<Option<(Instant, Arc<Snapshot>)>>,
 }
 
-pub async fn serve(listener: TcpListener, watch: Arc<Watch>, limits: Limits) {
+pub async fn serve(listener: TcpListener, watch: Arc<Watch>, limits: Limits, security: Security) {
     let server = Server {
         watch,
         limits,
@@ -51,24 +54,52 @@ pub async fn serve(listener: TcpListener, watch: Arc<Watch>, limits: Limits) {
         overview: Default::default(),
     };
     let router = Router::new()
-        .route("/", get(async || "/metrics\n/healthz\n/v1/processes\n/debug/pprof/heap\n"))
-        .route("/healthz", get(health))
+        .route(
+            "/",
+            get(async || "/metrics\n/healthz\n/v1/processes\n/v1/incidents\n/debug/pprof/heap\n"),
+        )
         .route("/metrics", get(scrape))
         .route("/v1/processes", get(processes))
         .route("/v1/processes/{pid}", get(process))
         .route("/debug/pprof/heap", get(profile))
+        .route("/v1/incidents", get(incidents))
+        .layer(middleware::from_fn_with_state(security.clone(), require_token))
+        // The probes of Kubernetes carry no token.
+        .route("/healthz", get(health))
         .with_state(Arc::new(server));
     connections::serve(CONNECTION_LIFETIME, async || {
         let (stream, _) = listener.accept().await?;
-        Ok(http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(REQUEST_TIMEOUT)
-            .max_buf_size(MAX_REQUEST_BYTES)
-            .keep_alive(false)
-            .half_close(true)
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone())))
+        let (router, tls) = (router.clone(), security.tls.clone());
+        Ok(async move {
+            match tls {
+                None => answer(stream, router).await,
+                Some(tls) => {
+                    let handshake = tokio::time::timeout(REQUEST_TIMEOUT, tls.accept(stream));
+                    answer(handshake.await??, router).await
+                }
+            }
+        })
     })
     .await;
+}
+
+async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) -> Result<()> {
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(REQUEST_TIMEOUT)
+        .max_buf_size(MAX_REQUEST_BYTES)
+        .keep_alive(false)
+        .half_close(true)
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
+    Ok(connection.await?)
+}
+
+async fn require_token(State(security): State<Security>, request: Request, next: Next) -> Response {
+    if security.admits(request.headers()) {
+        return next.run(request).await;
+    }
+    let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
+    (StatusCode::UNAUTHORIZED, challenge, "this needs the daemon's bearer token\n").into_response()
 }
 
 impl Server {
@@ -105,10 +136,18 @@ async fn scrape(State(server): Shared) -> Response {
         server.metrics_outbox.clone(),
         metrics::CONTENT_TYPE,
         move || {
-            Ok(metrics::render(server.overview()?, server.watch.events(), server.limits)?
-                .into_bytes())
+            let (snapshot, events) = (server.overview()?, server.watch.events());
+            let recent = server.watch.recent(&snapshot);
+            Ok(metrics::render(snapshot, events, recent, server.limits)?.into_bytes())
         },
     )
+    .await
+}
+
+async fn incidents(State(server): Shared) -> Response {
+    respond(server.overview_turns.clone(), server.outbox.clone(), JSON, move || {
+        Ok(serde_json::to_vec(&server.watch.incidents())?)
+    })
     .await
 }
 

@@ -1,4 +1,4 @@
-//! One spell of sampled detail on a process that grows, and its conclusion.
+//! Traces a process that grows at sampled detail for a while, and draws a conclusion.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use humantime::format_duration;
 
-use super::archive::Archive;
-use super::watch::Watch;
+use super::archive::{Archive, Entry};
+use super::incident::{Incident, IncidentKind};
+use super::watch::{Conclusion, Watch};
 use crate::census::{Limits, Series, Watcher, unwatched};
-use crate::model::finding::{Basis, FindingKind};
+use crate::model::code;
+use crate::model::finding::{self, Basis, FindingKind};
 use crate::model::scale::human;
 use crate::model::site::{Frame, Site, SiteKind, Verdict};
 use crate::model::snapshot::{Level, MallocState, Process, Snapshot, builtin};
@@ -35,6 +37,7 @@ pub struct Budget {
 
 pub struct Investigation {
     pid: u32,
+    workload: Option<String>,
     bytes_per_hour: u64,
     budget: Budget,
     began: Instant,
@@ -66,6 +69,7 @@ impl Investigation {
         }
         Some(Self {
             pid,
+            workload: watch.with(pid, |watched| watched.workload.clone()).ok().flatten(),
             bytes_per_hour,
             budget,
             began,
@@ -132,18 +136,32 @@ impl Investigation {
         self.censuses.add_to(&mut snapshot.processes, watcher);
         let process = &mut snapshot.processes[0];
         let finding = judge(process, cut_short);
-        match finding {
-            Finding::Leak(_) => watch.state().events.leaks_found += 1,
-            Finding::NoLeak => watch.state().events.no_leak_found += 1,
-            Finding::NoVerdict(_) => watch.state().events.no_verdict += 1,
-        }
+        let kind = {
+            let events = &mut watch.state().events;
+            let (kind, count) = match finding {
+                Finding::Leak(_) => (IncidentKind::Leak, &mut events.leaks_found),
+                Finding::NoLeak => (IncidentKind::NoLeak, &mut events.no_leak_found),
+                Finding::NoVerdict(_) => (IncidentKind::NoVerdict, &mut events.no_verdict),
+            };
+            *count += 1;
+            kind
+        };
         let news = format!("investigated {} ({}): {finding}", process.comm, process.pid);
         process.notices.push(format!(
             "Investigated for {} because anonymous memory grew by {} an hour: {finding}.",
             format_duration(watched_for),
             human(self.bytes_per_hour)
         ));
-        archive.save(vec![(snapshot, "investigation".to_owned(), news)]);
+        let leaks = if kind == IncidentKind::Leak { growing_leaks(process) } else { Vec::new() };
+        let incident = Incident {
+            workload: self.workload.take(),
+            frame: leaks.first().map(line_of),
+            bytes_per_hour: leaks.first().and_then(|it| it.bytes_per_hour),
+            ..Incident::new(jiff::Timestamp::now(), kind, process, &news)
+        };
+        let conclusion = Conclusion { at: incident.at, outcome: finding.to_string(), leaks };
+        let _ = watch.with(self.pid, |watched| watched.last_investigation = Some(conclusion));
+        archive.save(vec![Entry { snapshot, cause: "investigation".to_owned(), incident }]);
     }
 
     fn step_down(&self, watch: &Watch) -> Result<()> {
@@ -217,6 +235,22 @@ fn judge(process: &mut Process, cut_short: Option<String>) -> Finding {
             Finding::NoVerdict("too little was seen".to_owned())
         }
         None => Finding::NoLeak,
+    }
+}
+
+/// Without their sites, so that they can stand in another snapshot.
+fn growing_leaks(process: &Process) -> Vec<finding::Finding> {
+    let all = process.findings.iter().flatten();
+    let leaks = all.filter(|it| it.kind == FindingKind::Leak && it.bytes_per_hour.is_some());
+    leaks.map(|it| finding::Finding { sites: Vec::new(), ..it.clone() }).collect()
+}
+
+/// The same on every host, and never an address.
+fn line_of(leak: &finding::Finding) -> String {
+    match leak.frame.as_deref() {
+        Some(frame) if frame.function.is_some() => code::place(frame),
+        Some(frame) => frame.module.clone(),
+        None => leak.category.as_deref().unwrap_or(builtin::UNKNOWN).to_owned(),
     }
 }
 

@@ -8,6 +8,7 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
+use super::recent::Recent;
 use super::series::{self, Figures, Group, Limits};
 use crate::model::snapshot::{Process, Snapshot};
 
@@ -28,10 +29,11 @@ pub struct Events {
 pub fn render(
     snapshot: Arc<Snapshot>,
     events: Events,
+    recent: Recent,
     limits: Limits,
 ) -> Result<String, fmt::Error> {
     let mut registry = Registry::with_prefix("nmt");
-    registry.register_collector(Box::new(Scrape { snapshot, events, limits }));
+    registry.register_collector(Box::new(Scrape { snapshot, events, recent, limits }));
     let mut text = String::new();
     prometheus_text::encode(&mut text, &registry)?;
     Ok(text)
@@ -73,6 +75,7 @@ const BY_PROCESS: [Gauge<Process>; 3] = [
 struct Scrape {
     snapshot: Arc<Snapshot>,
     events: Events,
+    recent: Recent,
     limits: Limits,
 }
 
@@ -104,11 +107,37 @@ impl Scrape {
         for (name, help, read) in BY_PROCESS {
             by_group(out, name, help, &groups, |group| read(group.process()?))?;
         }
+        self.encode_recent(out, &groups)?;
         let help = "The age of the oldest resident figures.";
         by_group(out, "resident_age_seconds", help, &groups, |group| {
             let oldest = group.members.iter().filter_map(|process| process.resident_at).min()?;
             Some(self.snapshot.taken_at.duration_since(oldest).as_secs().max(0) as u64)
         })
+    }
+
+    fn encode_recent(&self, out: &mut DescriptorEncoder, groups: &[Group]) -> fmt::Result {
+        let Recent { leaks, oom_kills, workloads } = &self.recent;
+        let help = "The rate of a leak that an investigation found in the last day.";
+        let samples = leaks.iter().map(|((service, frame), &rate)| {
+            (vec![("service", service.as_str()), ("frame", frame.as_str())], rate)
+        });
+        family(out, "leak_bytes_per_hour", help, MetricType::Gauge, samples)?;
+
+        let help = "When the OOM killer last ended a process of the service, within the last day.";
+        let samples =
+            oom_kills.iter().map(|(service, &at)| (vec![("service", service.as_str())], at));
+        family(out, "last_oom_kill_timestamp_seconds", help, MetricType::Gauge, samples)?;
+
+        let has_series = |service: &String| {
+            groups.iter().any(|it| it.service == *service)
+                || leaks.keys().any(|it| it.0 == *service)
+                || oom_kills.contains_key(service)
+        };
+        let help = "The stable name of a service that is a container.";
+        let samples = workloads.iter().filter(|it| has_series(it.0)).map(|(service, workload)| {
+            (vec![("service", service.as_str()), ("workload", workload.as_str())], 1)
+        });
+        family(out, "workload_info", help, MetricType::Gauge, samples)
     }
 
     fn encode_daemon(&self, out: &mut DescriptorEncoder) -> fmt::Result {
@@ -195,7 +224,7 @@ mod tests {
     fn scrape(process: Process) -> String {
         let snapshot = Arc::new(Snapshot { processes: vec![process], ..Snapshot::default() });
         let events = Events { oom_kills: 3, ..Events::default() };
-        render(snapshot, events, Limits { processes: 9, categories: 9 }).unwrap()
+        render(snapshot, events, Recent::default(), Limits { processes: 9, categories: 9 }).unwrap()
     }
 
     #[test]

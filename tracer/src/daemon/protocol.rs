@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::incident::Incident;
 use crate::model::snapshot::{Level, Snapshot};
 
 pub const DEFAULT_SOCKET: &str = "/run/nmt-trace/control.sock";
@@ -22,5 +23,19 @@ pub enum Reply {
     Done,
     Snapshot(Snapshot),
     SinceBaseline { baseline: Snapshot, now: Snapshot },
+    Error(String),
+}
+
+/// Requests that came after [`Request`] was released, to which no variant may be added.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "request", rename_all = "snake_case")]
+pub(super) enum LaterRequest {
+    Incidents,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum IncidentsReply {
+    Incidents(Vec<Incident>),
     Error(String),
 }

@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 use super::archive::Archive;
 use super::growth_monitor::{self, GrowthMonitor, Policy};
 use super::scanner::{self, Scanner};
+use super::security::Security;
 use super::selector::{Discovery, Selector};
 use super::series::Limits;
 use super::store::Store;
@@ -34,6 +35,10 @@ pub struct Settings {
 
 /// Runs until SIGINT or SIGTERM.
 pub fn run(settings: Settings) -> Result<()> {
+    run_with_security(settings, Security::default())
+}
+
+pub(crate) fn run_with_security(settings: Settings, security: Security) -> Result<()> {
     let discovery = Discovery::new(&settings.selector)?;
     let (_claim, control) = socket::claim(&settings.socket)?;
     let http = TcpListener::bind(settings.listen)
@@ -45,11 +50,17 @@ pub fn run(settings: Settings) -> Result<()> {
     let watch = Arc::new(Watch::new(tracer.clone(), settings.plan));
     let archive = Archive::new(store, watch.clone());
     let monitor = GrowthMonitor::new(watch.clone(), archive.clone(), settings.policy);
-    let scanner = Scanner::start(watch.clone(), discovery, archive, &settings.selector.pid)?;
+    let scanner = Scanner::start(
+        watch.clone(),
+        discovery,
+        archive,
+        &settings.selector.pid,
+        settings.policy.min_growth,
+    )?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let parts = Parts { watch, scanner, monitor, http, control };
-    let result = runtime.block_on(parts.serve(settings.series, settings.socket));
+    let result = runtime.block_on(parts.serve(settings.series, security, settings.socket));
     runtime.shutdown_background();
     // A request that is still being served holds a handle.
     tracer.stop();
@@ -65,7 +76,7 @@ struct Parts {
 }
 
 impl Parts {
-    async fn serve(self, limits: Limits, socket: PathBuf) -> Result<()> {
+    async fn serve(self, limits: Limits, security: Security, socket: PathBuf) -> Result<()> {
         let Self { watch, mut scanner, mut monitor, http, control } = self;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
@@ -84,14 +95,15 @@ impl Parts {
         });
 
         log::info!(
-            "tracing {} processes at level {}; serving http://{} and {}",
+            "tracing {} processes at level {}; serving {}://{} and {}",
             watch.pids().len(),
             watch.plan.level,
+            security.scheme(),
             http.local_addr()?,
             socket.display()
         );
         tokio::select! {
-            () = http::serve(tokio::net::TcpListener::from_std(http)?, watch.clone(), limits) => {}
+            () = http::serve(tokio::net::TcpListener::from_std(http)?, watch.clone(), limits, security) => {}
             () = control::serve(tokio::net::UnixListener::from_std(control)?, watch.clone()) => {}
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use nix::sys::signal::Signal;
 
 use super::archive::Archive;
-use super::placement;
+use super::incident::IncidentKind;
 use super::selector::{Discovery, is_due_for_recheck, user_process_name};
 use super::watch::Watch;
-use crate::model::snapshot::{Exit, Snapshot};
+use super::{death, placement};
+use crate::model::snapshot::Snapshot;
 use crate::model::words::printable;
 
 pub const PERIOD: Duration = Duration::from_secs(1);
@@ -30,6 +30,8 @@ pub struct Scanner {
     watch: Arc<Watch>,
     discovery: Discovery,
     archive: Archive,
+    /// A process that has grown by this much leaves a snapshot if it exits with a failure.
+    min_growth: u64,
     round: u64,
     /// Negative after a long read, which later rounds pay off.
     reading_seconds: f64,
@@ -43,6 +45,7 @@ impl Scanner {
         mut discovery: Discovery,
         archive: Archive,
         required: &[u32],
+        min_growth: u64,
     ) -> Result<Self> {
         let (required, others): (Vec<_>, Vec<_>) =
             discovery.scan().into_iter().partition(|pid| required.contains(pid));
@@ -53,6 +56,7 @@ impl Scanner {
             watch,
             discovery,
             archive,
+            min_growth,
             round: 0,
             reading_seconds: READING_SECONDS_SAVED,
             refused_names: HashSet::new(),
@@ -93,7 +97,7 @@ impl Scanner {
         }
     }
 
-    /// Forgets the processes that ended, and saves a snapshot of each that was killed.
+    /// Forgets the processes that ended, and saves a snapshot of each that was killed or failed.
     pub fn reap(&mut self) {
         let mut ended = match self.watch.tracer.reap() {
             Ok(ended) => ended,
@@ -101,22 +105,21 @@ impl Scanner {
                 return log::warn!("cannot read the last figures of ended processes: {error:#}");
             }
         };
-        let mut killed = Vec::new();
-        for mut process in std::mem::take(&mut ended.processes) {
+        let mut entries = Vec::new();
+        for process in std::mem::take(&mut ended.processes) {
             self.discovery.forget(process.pid);
-            let mut state = self.watch.state();
-            process.placement = state.processes.remove(&process.pid).and_then(|w| w.placement);
-            let Some(exit) = process.exit else { continue };
-            let Some(cause) = cause(exit) else { continue };
-            match exit.oom_killed {
-                true => state.events.oom_kills += 1,
-                false => state.events.signal_kills += 1,
-            }
-            let killer = if exit.oom_killed { "the OOM killer" } else { &cause };
-            let news = format!("{} ({}) was killed by {killer}", process.comm, process.pid);
-            killed.push((Snapshot { processes: vec![process], ..ended.clone() }, cause, news));
+            let watched = self.watch.state().processes.remove(&process.pid).unwrap_or_default();
+            let snapshot = Snapshot { processes: vec![process], ..ended.clone() };
+            entries.extend(death::entry(snapshot, watched, self.min_growth));
         }
-        self.archive.save(killed);
+        for entry in &entries {
+            match entry.incident.kind {
+                IncidentKind::Oom => self.watch.state().events.oom_kills += 1,
+                IncidentKind::Signal => self.watch.state().events.signal_kills += 1,
+                _ => {}
+            }
+        }
+        self.archive.save(entries);
     }
 
     /// A service manager moves a process into its cgroup only after the fork.
@@ -128,11 +131,7 @@ impl Scanner {
         for pid in due {
             // An exiting process is shown in the root cgroup.
             let moved = placement::read(pid).filter(|new| new.cgroup.as_deref() != Some("/"));
-            if let (Some(moved), Some(watched)) =
-                (moved, self.watch.state().processes.get_mut(&pid))
-            {
-                watched.placement = Some(moved);
-            }
+            moved.into_iter().for_each(|moved| self.watch.place(pid, moved));
         }
     }
 
@@ -150,13 +149,4 @@ impl Scanner {
             self.reading_seconds -= start.elapsed().as_secs_f64();
         }
     }
-}
-
-/// None for a process that exited by itself.
-fn cause(exit: Exit) -> Option<String> {
-    if exit.oom_killed {
-        return Some("oom".into());
-    }
-    let number = exit.signal?;
-    Some(Signal::try_from(number).map_or(format!("SIG{number}"), |signal| signal.to_string()))
 }

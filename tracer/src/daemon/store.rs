@@ -1,4 +1,4 @@
-//! The state directory: saved snapshots, private and bounded.
+//! The state directory: saved snapshots and the list of incidents, private and bounded.
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{ErrorKind, Write};
@@ -11,9 +11,10 @@ use crate::model::snapshot::Snapshot;
 
 const MAX_FILES: usize = 1000;
 const TIME_FORMAT: &str = "%Y%m%dT%H%M%S%.3fZ";
+const INCIDENTS: &str = "incidents.jsonl";
 const PARTIAL_PREFIX: &str = ".nmt-trace-partial-";
 /// The usual ways to stop a program. Their snapshots never displace those of a crash.
-const ROUTINE_CAUSES: [&str; 4] = ["SIGTERM", "SIGINT", "SIGHUP", "SIGPIPE"];
+pub const ROUTINE_CAUSES: [&str; 4] = ["SIGTERM", "SIGINT", "SIGHUP", "SIGPIPE"];
 
 pub struct Store {
     dir: PathBuf,
@@ -49,7 +50,7 @@ impl SavedFile {
 
 impl Store {
     pub fn open(dir: &Path, max_bytes: u64) -> Result<Self> {
-        let store = Self { dir: dir.to_owned(), max_bytes };
+        let store = Self { dir: std::path::absolute(dir)?, max_bytes };
         store.prepare().with_context(|| format!("cannot keep snapshots in {}", dir.display()))?;
         Ok(store)
     }
@@ -72,7 +73,7 @@ impl Store {
             if name.starts_with(PARTIAL_PREFIX) {
                 fs::remove_file(entry.path())?;
             } else {
-                shared |= SavedFile::new(name, 0).is_none();
+                shared |= name != INCIDENTS && SavedFile::new(name, 0).is_none();
             }
         }
         // Closing a directory that has other uses, such as /var/log, would break them.
@@ -88,15 +89,45 @@ impl Store {
     }
 
     pub fn batch(&self) -> Batch<'_> {
-        let entries = fs::read_dir(&self.dir).into_iter().flatten().flatten();
-        let mut files: Vec<_> = entries
-            .filter_map(|entry| {
-                SavedFile::new(entry.file_name().into_string().ok()?, entry.metadata().ok()?.len())
-            })
-            .collect();
-        files.sort();
-        Batch { store: self, files }
+        Batch { store: self, files: saved_files(&self.dir).unwrap_or_default() }
     }
+
+    /// Empty if there is no such file yet.
+    pub fn read_incidents(&self) -> Vec<u8> {
+        fs::read(self.dir.join(INCIDENTS)).unwrap_or_default()
+    }
+
+    pub fn write_incidents(&self, lines: &str) -> Result<()> {
+        self.write(INCIDENTS, lines.as_bytes()).map(drop)
+    }
+
+    /// The file appears whole, or not at all.
+    fn write(&self, name: &str, contents: &[u8]) -> Result<PathBuf> {
+        let path = self.dir.join(name);
+        self.create_dir()?;
+        let mut partial = tempfile::Builder::new().prefix(PARTIAL_PREFIX).tempfile_in(&self.dir)?;
+        partial.write_all(contents)?;
+        partial.as_file().sync_all()?;
+        partial.persist(&path)?;
+        Ok(path)
+    }
+}
+
+/// In the order of eviction.
+fn saved_files(dir: &Path) -> std::io::Result<Vec<SavedFile>> {
+    let saved = |entry: fs::DirEntry| {
+        SavedFile::new(entry.file_name().into_string().ok()?, entry.metadata().ok()?.len())
+    };
+    let mut files = Vec::from_iter(fs::read_dir(dir)?.flatten().filter_map(saved));
+    files.sort();
+    Ok(files)
+}
+
+/// The newest snapshot in a state directory; that of a routine stop only if there is no other.
+pub(crate) fn newest_snapshot(dir: &Path) -> Result<PathBuf> {
+    let newest =
+        saved_files(dir)?.pop().context("the directory holds no snapshot of the daemon's")?;
+    Ok(dir.join(newest.name))
 }
 
 impl Batch<'_> {
@@ -119,12 +150,7 @@ impl Batch<'_> {
             evicted += 1;
         }
 
-        let path = dir.join(&file.name);
-        self.store.create_dir()?;
-        let mut partial = tempfile::Builder::new().prefix(PARTIAL_PREFIX).tempfile_in(dir)?;
-        partial.write_all(&json)?;
-        partial.as_file().sync_all()?;
-        partial.persist(&path)?;
+        let path = self.store.write(&file.name, &json)?;
 
         for old in self.files.drain(..evicted) {
             match fs::remove_file(dir.join(&old.name)) {

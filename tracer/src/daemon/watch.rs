@@ -9,9 +9,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::growth::Growth;
+use super::incident::{Incident, Incidents};
 use super::metrics::Events;
-use super::placement;
+use super::recent::Recent;
 use super::resident::{Freshness, Totals};
+use super::series::label;
+use super::{placement, workload};
+use crate::model::finding::Finding;
 use crate::model::snapshot::{Level, Placement, Snapshot};
 use crate::tracing::{Depth, Plan, Tracer};
 
@@ -33,6 +37,9 @@ impl std::error::Error for NotWatched {}
 #[derive(Default)]
 pub struct Watched {
     pub placement: Option<Placement>,
+    pub workload: Option<String>,
+    pub extent: Option<Extent>,
+    pub last_investigation: Option<Conclusion>,
     pub first_scan: u64,
     pub freshness: Freshness,
     pub growth: Growth,
@@ -44,8 +51,25 @@ pub struct Watched {
     baseline: Option<Box<Snapshot>>,
 }
 
+/// How far a process's anonymous memory has ranged.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub since: Instant,
+    lowest: u64,
+    /// The most that it has been above an earlier low.
+    pub rise: u64,
+}
+
+/// What an investigation found.
+pub struct Conclusion {
+    pub at: jiff::Timestamp,
+    pub outcome: String,
+    pub leaks: Vec<Finding>,
+}
+
 #[derive(Default)]
 pub struct State {
+    pub incidents: Incidents,
     pub processes: BTreeMap<u32, Watched>,
     pub events: Events,
     pub scanned_at: Option<Instant>,
@@ -82,6 +106,34 @@ impl Watch {
         self.state().events
     }
 
+    /// Newest first.
+    pub fn incidents(&self) -> Vec<Incident> {
+        let incidents = self.state().incidents.clone();
+        incidents.into_list()
+    }
+
+    /// The last day's incidents, and the workloads of the services in `snapshot`.
+    pub fn recent(&self, snapshot: &Snapshot) -> Recent {
+        let state = self.state();
+        let mut recent = Recent::of(&state.incidents, snapshot.taken_at);
+        recent.workloads.extend(snapshot.processes.iter().filter_map(|process| {
+            let workload = state.processes.get(&process.pid)?.workload.as_ref()?;
+            Some((label(placement::service(process)), label(workload)))
+        }));
+        recent
+    }
+
+    /// Notes the cgroup that a process is in now, and its container's workload.
+    pub fn place(&self, pid: u32, placement: Placement) {
+        let is_known = |watched: &mut Watched| {
+            watched.workload.is_some() && watched.placement.as_ref() == Some(&placement)
+        };
+        if self.with(pid, is_known).is_ok_and(|known| !known) {
+            let workload = placement.container.as_deref().and_then(workload::of);
+            let _ = self.with(pid, |it| (it.placement, it.workload) = (Some(placement), workload));
+        }
+    }
+
     pub fn is_stalled(&self) -> bool {
         self.state().scanned_at.is_some_and(|at| at.elapsed() > STALL)
     }
@@ -89,7 +141,8 @@ impl Watch {
     pub fn add(&self, pid: u32, scan: u64) -> Result<()> {
         let placement = placement::read(pid);
         self.tracer.attach(pid, self.plan)?;
-        let watched = Watched { placement, first_scan: scan, ..Watched::default() };
+        let workload = placement.as_ref().and_then(|it| workload::of(it.container.as_ref()?));
+        let watched = Watched { placement, workload, first_scan: scan, ..Watched::default() };
         self.state().processes.insert(pid, watched);
         Ok(())
     }
@@ -172,6 +225,10 @@ impl Watch {
                 && let Some(watched) = self.state().processes.get_mut(&pid)
             {
                 watched.freshness.now = totals;
+                let (since, now) = (Instant::now(), totals.anonymous);
+                let extent = watched.extent.get_or_insert(Extent { since, lowest: now, rise: 0 });
+                extent.lowest = extent.lowest.min(now);
+                extent.rise = extent.rise.max(now - extent.lowest);
             }
         }
     }

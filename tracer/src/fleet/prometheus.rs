@@ -5,14 +5,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
-use ureq::http::Uri;
+use ureq::config::RedirectAuthHeaders;
+use ureq::http::{HeaderMap, Uri};
+use ureq::tls::TlsConfig;
+
+use super::access::Access;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: u64 = 256 << 20;
 
 pub struct Prometheus {
     agent: ureq::Agent,
-    base: String,
+    headers: HeaderMap,
     /// The URL without its password.
     pub name: String,
 }
@@ -43,6 +47,16 @@ impl Series {
         self.metric.get(name).cloned().unwrap_or_default()
     }
 
+    /// A label that the daemon set, which Prometheus renames if the target has one of that name.
+    pub(super) fn own_label(&self, name: &str) -> String {
+        self.metric.get(&format!("exported_{name}")).cloned().unwrap_or_else(|| self.label(name))
+    }
+
+    /// The value of what cannot be negative.
+    pub(super) fn amount(&self) -> u64 {
+        self.value().max(0).unsigned_abs()
+    }
+
     /// Times in seconds, and values.
     pub fn points(&self) -> impl Iterator<Item = (f64, i64)> {
         let points = self.value.iter().chain(&self.values);
@@ -56,8 +70,13 @@ impl Series {
 
 impl Prometheus {
     pub fn new(url: &str) -> Result<Self> {
+        Self::with_access(url, &Access::default())
+    }
+
+    pub(crate) fn with_access(url: &str, access: &Access) -> Result<Self> {
         let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
-        let uri: Uri = url.parse().context("--prometheus is not a URL")?;
+        let uri: Uri =
+            url.parse().context("--prometheus is not a URL; percent-encode any password in it")?;
         let (scheme, authority) =
             uri.scheme_str().zip(uri.authority()).context("the URL has no host")?;
         ensure!(matches!(scheme, "http" | "https"), "the URL must start with http:// or https://");
@@ -65,11 +84,23 @@ impl Prometheus {
         let path = uri.path().trim_end_matches('/');
         let pages = ["/api/v1/query", "/api/v1", "/graph", "/query"];
         let path = pages.iter().find_map(|page| path.strip_suffix(page)).unwrap_or(path);
-        let host = authority.as_str().rsplit('@').next().unwrap_or_default();
-        let config = ureq::Agent::config_builder().timeout_global(Some(TIMEOUT));
+        let (user, host) = match authority.as_str().rsplit_once('@') {
+            Some((user, host)) => (Some(user), host),
+            None => (None, authority.as_str()),
+        };
+        // A `/` or `#` in a password ends the host early, which would then be `USER:PASS`.
+        let has_port = host.rsplit(']').next().is_some_and(|it| it.contains(':'));
+        ensure!(
+            !has_port || authority.port().is_some(),
+            "the URL's port is not a number; percent-encode any password in it"
+        );
+        let config = ureq::Agent::config_builder()
+            .timeout_global(Some(TIMEOUT))
+            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
+            .tls_config(TlsConfig::builder().root_certs(access.roots()?).build());
         Ok(Self {
             agent: config.http_status_as_error(false).build().into(),
-            base: format!("{scheme}://{authority}{path}"),
+            headers: access.headers(user)?,
             name: format!("{scheme}://{host}{path}"),
         })
     }
@@ -95,9 +126,16 @@ impl Prometheus {
 
     fn call(&self, route: &str, parameters: &[(&str, &str)]) -> Result<Vec<Series>> {
         let name = &self.name;
-        let request = self.agent.get(format!("{}/api/v1/{route}", self.base));
-        let mut response = (request.query_pairs(parameters.iter().copied()).call())
-            .map_err(|error| anyhow!("cannot reach Prometheus at {name}: {error}"))?;
+        let mut request = self.agent.get(format!("{name}/api/v1/{route}"));
+        for (name, value) in &self.headers {
+            request = request.header(name, value);
+        }
+        let mut response =
+            request.query_pairs(parameters.iter().copied()).call().map_err(|error| {
+                let is_untrusted = error.to_string().contains("UnknownIssuer");
+                let remedy = if is_untrusted { "; name its CA with --ca-file" } else { "" };
+                anyhow!("cannot reach Prometheus at {name}: {error}{remedy}")
+            })?;
         let status = response.status();
         let body = (response.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec())
             .map_err(|error| anyhow!("cannot read the answer of Prometheus at {name}: {error}"))?;
@@ -113,7 +151,7 @@ impl Prometheus {
             }
             _ if matches!(status.as_u16(), 401 | 403) => {
                 bail!(
-                    "{name} answered {status}: give a user and password as https://USER:PASSWORD@HOST"
+                    "{name} answered {status}: give a user and password as https://USER:PASSWORD@HOST, or use --token-file"
                 )
             }
             _ => bail!("{name} did not answer as Prometheus does (HTTP {status})"),
@@ -135,5 +173,9 @@ mod tests {
             assert_eq!(Prometheus::new(url).unwrap().name, name);
         }
         assert!(Prometheus::new("ftp://localhost").is_err());
+        for url in ["https://me:sec/ret@localhost", "https://me:sec#ret@localhost"] {
+            let refusal = Prometheus::new(url).err().unwrap().to_string();
+            assert!(refusal.contains("percent-encode") && !refusal.contains("sec"), "{refusal}");
+        }
     }
 }

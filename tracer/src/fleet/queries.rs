@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 
+use super::incidents;
 use super::prometheus::{Prometheus, Series};
-use super::summary::{Figure, Figures, Grower, Host, Service, Summary};
+use super::services::Services;
+use super::summary::{Figure, Figures, Grower, Host, HostNames, Service, Summary};
 use crate::model::words::printable;
 
 const DAEMON: &str = "nmt_daemon_info";
@@ -28,9 +30,9 @@ const SIZES: [(&str, Field); 4] = [
 
 /// Of every service, or of the one named.
 pub fn summarise(server: &Prometheus, since: Duration, service: Option<&str>) -> Result<Summary> {
-    // JSON's string escapes are all valid in PromQL.
-    let only = service.map(|name| format!("{{service={}}}", serde_json::Value::from(name)));
-    let mut ask = Queries { server, at: server.now()?, span: None, only: only.unwrap_or_default() };
+    let at = server.now()?;
+    let services = Services::find(server, at, since.as_secs(), service)?;
+    let mut ask = Queries { server, at, span: None, services };
     let mut summary = Summary {
         taken_at: jiff::Timestamp::from_second(ask.at as i64)?,
         hosts_up: ask.count(DAEMON)?,
@@ -65,7 +67,10 @@ pub fn summarise(server: &Prometheus, since: Duration, service: Option<&str>) ->
         ask.hosts(&format!("{seen} unless {SAME_HOST} (up or {DAEMON})"), &names)?;
 
     summary.services = ask.services(&mut summary.total)?;
-    if let (Some(name), true) = (service, summary.services.is_empty()) {
+    summary.leaks = incidents::leaks(server, at, &ask.services)?;
+    summary.oom_kills = incidents::oom_kills(server, at, &ask.services, &names)?;
+    let has_incidents = !summary.leaks.is_empty() || !summary.oom_kills.is_empty();
+    if let (Some(name), true) = (service, summary.services.is_empty() && !has_incidents) {
         bail!("no host that is up reports a service named \"{}\"", printable(name));
     }
     Ok(summary)
@@ -76,30 +81,31 @@ struct Queries<'a> {
     server: &'a Prometheus,
     at: f64,
     span: Option<u64>,
-    /// The label matcher for `--service`.
-    only: String,
+    services: Services,
 }
-
-type HostNames = BTreeMap<String, String>;
 
 impl Queries<'_> {
     fn get(&self, query: &str) -> Result<Vec<Series>> {
         self.server.instant(query, self.at)
     }
 
+    fn select(&self, metric: &str) -> String {
+        self.services.select(metric, "")
+    }
+
     fn count(&self, query: &str) -> Result<u64> {
-        Ok(self.get(&format!("count({query})"))?.first().map_or(0, amount))
+        Ok(self.get(&format!("count({query})"))?.first().map_or(0, Series::amount))
     }
 
     fn host_names(&self) -> Result<HostNames> {
         let mut seen = self.get(&format!("last_over_time({DAEMON}[{MEMORY}])"))?;
         seen.extend(self.get(DAEMON)?);
-        Ok(seen.iter().map(|series| (series.label("instance"), series.label("host"))).collect())
+        Ok(HostNames(seen.iter().map(|it| (it.label("instance"), it.own_label("host"))).collect()))
     }
 
     fn hosts(&self, query: &str, names: &HostNames) -> Result<Vec<Host>> {
         let found = self.get(&format!("count by (instance) ({query})"))?;
-        let mut hosts: Vec<_> = found.iter().map(|series| host(series, names)).collect();
+        let mut hosts: Vec<_> = found.iter().map(|it| names.host(it.label("instance"))).collect();
         hosts.sort_by_key(Host::to_string);
         Ok(hosts)
     }
@@ -138,11 +144,10 @@ impl Queries<'_> {
     /// The change in `metric`, summed by `labels`, on the hosts that have figures at both ends:
     /// a host that came up or went down is no growth.
     fn change(&self, metric: &str, labels: &str, span: u64) -> String {
-        let only = &self.only;
-        let now =
-            format!("sum by ({labels}) ({metric}{only} and {SAME_HOST} {DAEMON} offset {span}s)");
-        let then =
-            format!("sum by ({labels}) ({metric}{only} offset {span}s and {SAME_HOST} {DAEMON})");
+        let offset = format!(" offset {span}s");
+        let (now, then) = (self.select(metric), self.services.select(metric, &offset));
+        let now = format!("sum by ({labels}) ({now} and {SAME_HOST} {DAEMON}{offset})");
+        let then = format!("sum by ({labels}) ({then} and {SAME_HOST} {DAEMON})");
         format!("({now} - {then} or {now} or -{then})")
     }
 
@@ -150,8 +155,8 @@ impl Queries<'_> {
     fn figures(&self, metric: &str) -> Result<BTreeMap<(String, String), Figure>> {
         let key = |series: &Series| (series.label("service"), series.label("category"));
         let mut figures: BTreeMap<_, Figure> = BTreeMap::new();
-        for series in self.get(&format!("sum by (service, category) ({metric}{})", self.only))? {
-            figures.entry(key(&series)).or_default().now = amount(&series);
+        for series in self.get(&format!("sum by (service, category) ({})", self.select(metric)))? {
+            figures.entry(key(&series)).or_default().now = series.amount();
         }
         // Malloc figures come and go with the level, which is no change in the process.
         if let Some(span) = self.span.filter(|_| metric != "nmt_malloc_bytes") {
@@ -163,7 +168,6 @@ impl Queries<'_> {
     }
 
     fn services(&self, total: &mut Figures) -> Result<Vec<Service>> {
-        let only = &self.only;
         let mut services: BTreeMap<String, Service> = BTreeMap::new();
         for (metric, field) in SIZES {
             for ((name, category), figure) in self.figures(metric)? {
@@ -188,12 +192,12 @@ impl Queries<'_> {
         let mut fill = |query: String, set: fn(&mut Service, String, u64)| -> Result<()> {
             for series in self.get(&query)? {
                 if let Some(service) = services.get_mut(&series.label("service")) {
-                    set(service, series.label("category"), amount(&series));
+                    set(service, series.label("category"), series.amount());
                 }
             }
             Ok(())
         };
-        let highest = |metric| format!("max by (service, category) ({metric}{only})");
+        let highest = |metric| format!("max by (service, category) ({})", self.select(metric));
         fill(highest("nmt_committed_peak_bytes"), |service, category, bytes| {
             service.categories.entry(category).or_default().peak_committed = Some(bytes);
         })?;
@@ -204,9 +208,10 @@ impl Queries<'_> {
             s.total.peak_committed = Some(n)
         })?;
         fill(highest("nmt_process_malloc_peak_bytes"), |s, _, n| s.total.peak_malloc = Some(n))?;
-        fill(format!("sum by (service) (nmt_lost_events{only})"), |s, _, n| s.lost_events = n)?;
-        let hosts =
-            format!("count by (service) (count by (service, instance) (nmt_processes{only}))");
+        let lost = format!("sum by (service) ({})", self.select("nmt_lost_events"));
+        fill(lost, |s, _, n| s.lost_events = n)?;
+        let processes = self.select("nmt_processes");
+        let hosts = format!("count by (service) (count by (service, instance) ({processes}))");
         fill(hosts, |service, _, count| service.hosts = count)?;
 
         let mut services: Vec<_> = services.into_values().collect();
@@ -216,8 +221,8 @@ impl Queries<'_> {
 
     /// A service that has only just started has not grown, so both ends must have it.
     fn growers(&self, span: u64, names: &HostNames) -> Result<Vec<Grower>> {
-        let resident = format!("nmt_resident_bytes{}", self.only);
-        let sum = |offset: &str| format!("sum by (service, instance) ({resident}{offset})");
+        let resident = |offset: &str| self.services.select("nmt_resident_bytes", offset);
+        let sum = |offset: &str| format!("sum by (service, instance) ({})", resident(offset));
         let fastest =
             format!("topk({GROWERS}, {} - {} > 0)", sum(""), sum(&format!(" offset {span}s")));
         let by_category = self.change("nmt_resident_bytes", "service, instance, category", span);
@@ -228,7 +233,7 @@ impl Queries<'_> {
         let mut growers: Vec<_> = (self.get(&fastest)?.iter())
             .map(|series| Grower {
                 service: series.label("service"),
-                host: host(series, names),
+                host: names.host(series.label("instance")),
                 resident_delta: series.value(),
                 category: (categories.iter().find(|other| place(other) == place(series)))
                     .map(|series| series.label("category")),
@@ -237,13 +242,4 @@ impl Queries<'_> {
         growers.sort_by_key(|grower| Reverse(grower.resident_delta));
         Ok(growers)
     }
-}
-
-fn amount(series: &Series) -> u64 {
-    series.value().max(0).unsigned_abs()
-}
-
-fn host(series: &Series, names: &HostNames) -> Host {
-    let instance = series.label("instance");
-    Host { host: names.get(&instance).cloned(), instance }
 }

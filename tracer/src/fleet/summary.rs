@@ -16,6 +16,10 @@ pub struct Summary {
     /// Seen within the span, and no longer among Prometheus's targets.
     pub hosts_gone: Vec<Host>,
     pub growers: Vec<Grower>,
+    /// Found within the last day, the fastest first.
+    pub leaks: Vec<Leak>,
+    /// Within the last day, newest first.
+    pub oom_kills: Vec<OomKill>,
     pub total: Figures,
     /// Largest first.
     pub services: Vec<Service>,
@@ -27,6 +31,33 @@ pub struct Host {
     /// None if it was never scraped.
     pub host: Option<String>,
     pub instance: String,
+}
+
+/// Host names by Prometheus's `instance`.
+pub(super) struct HostNames(pub BTreeMap<String, String>);
+
+impl HostNames {
+    pub fn host(&self, instance: String) -> Host {
+        Host { host: self.0.get(&instance).cloned(), instance }
+    }
+}
+
+/// One line of code that leaks in a service.
+#[derive(Debug, Default, Serialize)]
+pub struct Leak {
+    pub service: String,
+    pub frame: String,
+    /// Summed over the hosts.
+    pub bytes_per_hour: u64,
+    pub hosts: u64,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct OomKill {
+    pub at: jiff::Timestamp,
+    pub service: String,
+    #[serde(flatten)]
+    pub host: Host,
 }
 
 /// A service on one host whose resident memory grew.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::fmt::{self, Write};
 use std::time::Duration;
 
-use super::summary::{Figure, Figures, Host, Service, Summary};
+use super::summary::{Figure, Figures, Host, Leak, OomKill, Service, Summary};
 use crate::model::scale::Scale;
 use crate::model::words::printable;
 
@@ -24,6 +24,7 @@ impl fmt::Display for Host {
 pub fn render(summary: &Summary, scale: Scale, top: usize) -> Result<String, fmt::Error> {
     let mut out = String::new();
     heading(&mut out, summary)?;
+    incidents(&mut out, summary, scale)?;
     growers(&mut out, summary, scale)?;
     writeln!(out, "\nTotal: {}", sizes(&summary.total, scale))?;
     let (mut omitted, mut omitted_bytes) = (0, 0u64);
@@ -62,6 +63,24 @@ fn heading(out: &mut String, summary: &Summary) -> fmt::Result {
         )?;
     }
     writeln!(out, "(A peak is the highest of any one process.)")
+}
+
+fn incidents(out: &mut String, summary: &Summary, scale: Scale) -> fmt::Result {
+    if !summary.leaks.is_empty() {
+        writeln!(out, "\nLeaks found in the last day:")?;
+    }
+    for Leak { service, frame, bytes_per_hour, hosts } in &summary.leaks {
+        let (rate, plural) = (scale.amount(*bytes_per_hour), if *hosts == 1 { "" } else { "s" });
+        let place = printable(&format!("{service}: {frame}"));
+        writeln!(out, "{rate:>14} an hour  {place}, on {hosts} host{plural}")?;
+    }
+    if !summary.oom_kills.is_empty() {
+        writeln!(out, "\nOOM kills in the last day:")?;
+    }
+    for OomKill { at, service, host } in &summary.oom_kills {
+        writeln!(out, "  {at}  {} on {host}", printable(service))?;
+    }
+    Ok(())
 }
 
 fn growers(out: &mut String, summary: &Summary, scale: Scale) -> fmt::Result {

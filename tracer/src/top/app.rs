@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use super::history::History;
 use super::rows::{self, Column, Row};
 use super::source::News;
+use crate::daemon::incident::Incident;
 use crate::model::snapshot::{Process, Snapshot};
 
 #[derive(Default)]
@@ -26,8 +27,9 @@ pub struct App {
     pub mode: Mode,
     /// The process whose census is on screen, as it was then.
     pub census: Option<Box<Process>>,
-    /// The first line of it that is shown.
-    pub census_scroll: usize,
+    pub incidents: Vec<Incident>,
+    /// The first line that is shown of the census or the incidents.
+    pub scroll: usize,
     /// The outcome of the last command, until the next key.
     pub message: Option<String>,
     /// Why the figures on screen are old.
@@ -44,6 +46,7 @@ pub enum Mode {
     Filter,
     Help,
     Census,
+    Incidents,
 }
 
 #[derive(Default)]
@@ -63,8 +66,12 @@ impl App {
             News::Snapshot(Ok(snapshot)) => self.receive(snapshot),
             News::Snapshot(Err(error)) => self.failure = Some(format!("Not updating: {error:#}")),
             News::Census(process) => {
-                (self.census, self.census_scroll) = (Some(process), 0);
+                (self.census, self.scroll) = (Some(process), 0);
                 (self.mode, self.message) = (Mode::Census, None);
+            }
+            News::Incidents(incidents) => {
+                (self.incidents, self.scroll) = (incidents, 0);
+                (self.mode, self.message) = (Mode::Incidents, None);
             }
             News::Outcome(outcome) => {
                 self.message = Some(outcome.unwrap_or_else(|error| format!("{error:#}")))

@@ -8,7 +8,7 @@ use ratatui::widgets::{Block, Borders, Paragraph, Table, TableState, Wrap};
 
 use super::app::{App, Mode};
 use super::rows::{Column, Row};
-use super::{census, keys};
+use super::{census, incidents, keys};
 use crate::model::printable;
 use crate::model::scale::human;
 use crate::model::snapshot::{Level, Process};
@@ -29,11 +29,16 @@ pub fn screen(frame: &mut Frame, app: &mut App, colour: bool) {
     let first_shown =
         app.view().first_shown.min(furthest).max((index + 1).saturating_sub(page_rows));
 
-    let mut census_scroll = app.census_scroll;
-    if let (Mode::Census, Some(process)) = (app.mode, &app.census) {
-        let (area, lines) = (head.union(foot), census::lines(process, head.width));
-        census_scroll = census_scroll.min(lines.len().saturating_sub(area.height.into()));
-        frame.render_widget(Paragraph::new(lines[census_scroll..].to_vec()), area);
+    let mut scroll = app.scroll;
+    let page = match (app.mode, &app.census) {
+        (Mode::Census, Some(process)) => Some(census::lines(process, head.width)),
+        (Mode::Incidents, _) => Some(incidents::lines(&app.incidents, head.width)),
+        _ => None,
+    };
+    if let Some(lines) = page {
+        let area = head.union(foot);
+        scroll = scroll.min(lines.len().saturating_sub(area.height.into()));
+        frame.render_widget(Paragraph::new(lines[scroll..].to_vec()), area);
     } else if app.mode == Mode::Help {
         frame.render_widget(heading(app, rows.get(index)), head);
         frame.render_widget(help(), body.union(foot));
@@ -59,7 +64,7 @@ pub fn screen(frame: &mut Frame, app: &mut App, colour: bool) {
     frame.render_widget(Line::from_iter(keys::BAR.into_iter().flat_map(key)), bar);
 
     (app.view_mut().first_shown, app.page_rows) = (first_shown, page_rows);
-    app.census_scroll = census_scroll;
+    app.scroll = scroll;
 }
 
 fn heading(app: &App, selected: Option<&Row>) -> Paragraph<'static> {
@@ -157,6 +162,7 @@ fn status_line(app: &App) -> String {
         (Mode::Filter, _) => format!("Filter: {filter}_   (Enter keeps it, Esc clears it)"),
         (Mode::Help, _) => "Press any key to return.".into(),
         (_, Some(message)) => message.clone(),
+        (Mode::Incidents, _) => "Esc goes back. i reads them again.".into(),
         (Mode::Census, _) => {
             "Esc goes back. c takes another, and shows the growth since the first.".into()
         }

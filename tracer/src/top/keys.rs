@@ -19,7 +19,7 @@ pub const BAR: [(&str, &str); 9] = [
     ("F10", "Quit"),
 ];
 
-pub const HELP: [(&str, &str); 13] = [
+pub const HELP: [(&str, &str); 14] = [
     ("Up Down k j", "move; PgUp, PgDn, Home and End go further"),
     ("Enter Right", "open: a process's categories, a category's sites"),
     ("Left Esc", "go back; Esc first clears a filter"),
@@ -31,6 +31,7 @@ pub const HELP: [(&str, &str); 13] = [
     ("F8 +", "raise the level: maps, summary, detail (slows malloc)"),
     ("F7 -", "lower the level"),
     ("F9 c", "take a census: what the heaps hold, old memory too"),
+    ("i", "list the daemon's incidents: leaks found, processes that died"),
     ("F5 s", "save a JSON snapshot in the current directory"),
     ("F10 q", "quit"),
 ];
@@ -44,7 +45,7 @@ pub fn press(app: &mut App, key: KeyEvent) -> Option<Order> {
     }
     match (app.mode, key.code) {
         (_, KeyCode::F(10)) => app.quit = true,
-        (Mode::Census, code) => return read_census(app, code),
+        (Mode::Census | Mode::Incidents, code) => return read_page(app, code),
         (Mode::Help, _) | (Mode::Filter, KeyCode::Enter) => app.mode = Mode::Browse,
         (Mode::Filter, KeyCode::Char(letter)) => app.view_mut().filter.push(letter),
         (Mode::Filter, KeyCode::Backspace) => drop(app.view_mut().filter.pop()),
@@ -86,6 +87,7 @@ fn browse(app: &mut App, code: KeyCode) -> Option<Order> {
             let pid = app.entered().or_else(|| selected(app).map(|row| row.process))?.pid;
             return Some(take_census(app, pid));
         }
+        Char('i') => return Some(Order::ListIncidents),
         Enter | Right => return open(app),
         Left | Esc | Backspace => return back(app),
         _ => {}
@@ -93,18 +95,21 @@ fn browse(app: &mut App, code: KeyCode) -> Option<Order> {
     None
 }
 
-fn read_census(app: &mut App, code: KeyCode) -> Option<Order> {
+fn read_page(app: &mut App, code: KeyCode) -> Option<Order> {
     use KeyCode::*;
-    let (page, line) = (app.page_rows, app.census_scroll);
+    let (page, line) = (app.page_rows, app.scroll);
     match code {
         Char('q') => app.quit = true,
-        Up | Char('k') => app.census_scroll = line.saturating_sub(1),
-        Down | Char('j') => app.census_scroll = line.saturating_add(1),
-        PageUp => app.census_scroll = line.saturating_sub(page),
-        PageDown => app.census_scroll = line.saturating_add(page),
-        Home => app.census_scroll = 0,
-        End => app.census_scroll = usize::MAX,
-        F(9) | Char('c') => return Some(take_census(app, app.census.as_ref()?.pid)),
+        Up | Char('k') => app.scroll = line.saturating_sub(1),
+        Down | Char('j') => app.scroll = line.saturating_add(1),
+        PageUp => app.scroll = line.saturating_sub(page),
+        PageDown => app.scroll = line.saturating_add(page),
+        Home => app.scroll = 0,
+        End => app.scroll = usize::MAX,
+        F(9) | Char('c') if app.mode == Mode::Census => {
+            return Some(take_census(app, app.census.as_ref()?.pid));
+        }
+        Char('i') => return Some(Order::ListIncidents),
         Left | Esc | Backspace => app.mode = Mode::Browse,
         _ => {}
     }

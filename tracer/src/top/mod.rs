@@ -4,6 +4,7 @@ mod app;
 mod census;
 mod draw;
 mod history;
+mod incidents;
 mod keys;
 mod rows;
 mod source;

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::census::{Limits, Series, unwatched};
 use crate::daemon::client::Client;
+use crate::daemon::incident::Incident;
 use crate::model::snapshot::{Level, Process, Snapshot};
 use crate::render::{self, Format, Options};
 
@@ -18,6 +19,10 @@ pub trait Source: Send + 'static {
     /// Of one process, or of all.
     fn snapshot(&mut self, pid: Option<u32>, sites: bool) -> Result<Snapshot>;
     fn set_level(&mut self, pid: u32, level: Level) -> Result<()>;
+    /// Newest first.
+    fn incidents(&mut self) -> Result<Vec<Incident>> {
+        bail!("Only the daemon keeps incidents")
+    }
 }
 
 impl Source for Client {
@@ -28,6 +33,10 @@ impl Source for Client {
     fn set_level(&mut self, pid: u32, level: Level) -> Result<()> {
         Client::set_level(self, pid, level)
     }
+
+    fn incidents(&mut self) -> Result<Vec<Incident>> {
+        Client::incidents(self)
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -37,6 +46,7 @@ pub enum Order {
     SetLevel(u32, Level),
     Save(Option<u32>),
     Census(u32),
+    ListIncidents,
 }
 
 pub enum News {
@@ -44,6 +54,7 @@ pub enum News {
     Snapshot(Result<Snapshot>),
     Outcome(Result<String>),
     Census(Box<Process>),
+    Incidents(Vec<Incident>),
 }
 
 pub struct Worker {
@@ -92,6 +103,10 @@ fn serve(
             Ok(Order::Save(pid)) => outbox.send(News::Outcome(save(&mut source, pid))).ok()?,
             Ok(Order::Census(pid)) => {
                 let news = census(&mut source, &mut censuses, pid).map(News::Census);
+                outbox.send(news.unwrap_or_else(|error| News::Outcome(Err(error)))).ok()?;
+            }
+            Ok(Order::ListIncidents) => {
+                let news = source.incidents().map(News::Incidents);
                 outbox.send(news.unwrap_or_else(|error| News::Outcome(Err(error)))).ok()?;
             }
             Err(RecvTimeoutError::Timeout) => {}

@@ -17,6 +17,7 @@ const FILES: &[(&str, &str)] = &[
     ("packaging/daemon.toml", "etc/nmt-trace/daemon.toml"),
     ("packaging/nmt-trace.service", "usr/lib/systemd/system/nmt-trace.service"),
     ("packaging/alerts.yml", "usr/share/nmt-trace/alerts.yml"),
+    ("packaging/grafana.json", "usr/share/nmt-trace/grafana.json"),
     ("README.md", "usr/share/doc/nmt-trace/README.md"),
     ("docs", "usr/share/doc/nmt-trace/docs"),
 ];

@@ -1,0 +1,157 @@
+//! Replicas in containers, daemons and a Prometheus behind TLS, and an operator's target labels.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use nmt_trace_tests::{
+    Cgroup, Daemon, Program, Spawned, Subject, eventually, free_port, nmt_trace, stdout_of,
+    wait_for_port, workspace_root,
+};
+use serde_json::{Value, json};
+
+use crate::{assert_fails, service};
+
+/// Of the password `p@ss/w%rd`.
+const BCRYPT: &str = "$2b$04$0hRthsMeJCs8m5dTXBseLOue5iuapRBD2v8gmCbpQdAgLT2cQRs/G";
+
+/// Writes `ca.pem`, and `cert.pem` and `key.pem` for 127.0.0.1.
+fn make_certificates(folder: &Path) {
+    let script =
+        "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
+        $new -subj /CN=ca -keyout ca.key -out ca.pem &&
+        $new -subj /CN=server -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key \
+            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+    stdout_of(Command::new("sh").args(["-c", script]).current_dir(folder));
+}
+
+/// A daemon that alone sees containerd's file for the pod's container `id`.
+fn daemon(host: &Cgroup, id: &str, pod: &str, folder: &Path) -> Daemon {
+    let options = "--investigate --growth-window=6s --min-growth=1M --investigate-for=12s \
+        --token-file=token --tls-cert=cert.pem --tls-key=key.pem --cgroup";
+    let options = Vec::from_iter(options.split_whitespace().chain(host.path().to_str()));
+    let home = tempfile::tempdir().unwrap();
+    let inner = Daemon::command(home.path(), &options);
+    let config = json!({ "annotations": {
+        "io.kubernetes.cri.sandbox-namespace": "shop",
+        "io.kubernetes.cri.sandbox-name": pod,
+        "io.kubernetes.cri.container-name": "app",
+    }});
+    let script = format!(
+        r#"mount -t tmpfs none /run && bundle=/run/containerd/io.containerd.runtime.v2.task/k8s.io/{id} &&
+           mkdir -p $bundle && echo "$0" > $bundle/config.json && exec "$@""#
+    );
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", &script, &config.to_string()]).current_dir(folder);
+    Daemon::run(command.arg(inner.get_program()).args(inner.get_args()), home)
+}
+
+fn prometheus(port: u16, daemons: &[Daemon], folder: &Path) -> Spawned {
+    let targets = Vec::from_iter(daemons.iter().map(|it| format!("127.0.0.1:{}", it.port)));
+    let config = json!({
+        "global": { "scrape_interval": "1s" },
+        "scrape_configs": [{
+            "job_name": "pods",
+            "scheme": "https",
+            "tls_config": { "ca_file": "ca.pem" },
+            "authorization": { "credentials_file": "token" },
+            "static_configs": [{ "targets": targets, "labels": { "service": "nmt-trace" } }],
+        }],
+    });
+    let web = json!({
+        "tls_server_config": { "cert_file": "cert.pem", "key_file": "key.pem" },
+        "basic_auth_users": { "me": BCRYPT },
+    });
+    fs::write(folder.join("prometheus.yml"), config.to_string()).unwrap();
+    fs::write(folder.join("web.yml"), web.to_string()).unwrap();
+    let mut command = Command::new("prometheus");
+    command.args(["--config.file=prometheus.yml", "--web.config.file=web.yml"]);
+    command.args(["--storage.tsdb.path=data", &format!("--web.listen-address=127.0.0.1:{port}")]);
+    let server = Spawned::start(command.current_dir(folder).stderr(Stdio::null()));
+    wait_for_port(port);
+    server
+}
+
+#[test]
+fn one_leak_in_two_replicas_is_one_line() {
+    let directory = tempfile::tempdir().unwrap();
+    let folder = directory.path();
+    make_certificates(folder);
+    fs::write(folder.join("token"), "s3cret\n").unwrap();
+    let hosts = [(); 2].map(|()| Cgroup::create());
+    let ids = ["a1", "b2"].map(|it| it.repeat(32));
+    let containers = [0, 1].map(|at| hosts[at].child(&format!("cri-containerd-{}.scope", ids[at])));
+    let mut replicas = containers.each_ref().map(|container| {
+        Subject::start(container.enter(Program::new("service.c").command().arg("doomed")))
+    });
+    let pods = ["web-7d9f8b6c5d-x2x4q", "web-7d9f8b6c5d-k8s7w"];
+    let mut daemons = [0, 1].map(|at| daemon(&hosts[at], &ids[at], pods[at], folder));
+    let port = free_port();
+    let _server = prometheus(port, &daemons, folder);
+    replicas.iter_mut().for_each(Subject::resume);
+
+    let curl = |url: String, options: &[&str]| {
+        let mut command = Command::new("curl");
+        command.args(["-sS", "--noproxy", "*", "--cacert", "ca.pem", &url]).args(options);
+        stdout_of(command.current_dir(folder))
+    };
+    let page = |path: &str| format!("https://127.0.0.1:{}{path}", daemons[0].port);
+    for wrong in [&[][..], &["-H", "Authorization: Bearer s3cre"]] {
+        assert!(curl(page("/v1/incidents"), wrong).contains("needs the daemon's bearer token"));
+    }
+    assert_eq!(curl(page("/healthz"), &[]), "ok\n");
+
+    let fleet = |user: &str, options: &str| {
+        let mut command = nmt_trace();
+        command.args(["fleet", "--prometheus", &format!("https://{user}127.0.0.1:{port}")]);
+        command.args(options.split_whitespace()).current_dir(folder).env("NO_PROXY", "*");
+        command
+    };
+    let me = "me:p%40ss%2Fw%25rd@";
+    assert_fails(&mut fleet(me, ""), "name its CA with --ca-file");
+    assert_fails(fleet("", "").env("SSL_CERT_FILE", "ca.pem"), "401");
+    assert_fails(&mut fleet(me, "--token-file=token"), "give only one");
+
+    for daemon in &mut daemons {
+        let (line, _) = daemon.saved("investigated");
+        assert!(line.contains("a leak"), "{line}");
+    }
+    let summary = |options: &str| -> Option<Value> {
+        let options = format!("--ca-file=ca.pem --format=json --since=8s {options}");
+        serde_json::from_slice(&fleet(me, &options).output().unwrap().stdout).ok()
+    };
+    let all = eventually("both leaks", || summary("").filter(|it| it["leaks"][0]["hosts"] == 2));
+    assert_eq!(
+        (all["leaks"].as_array().unwrap().len(), all["services"].as_array().unwrap().len()),
+        (1, 1)
+    );
+    let web = service(&all, "shop/web/app");
+    assert!(web["hosts"] == 2 && web["total"]["resident"]["delta"].as_i64() > Some(0), "{web}");
+    assert_eq!(all["growers"][0]["service"], "shop/web/app");
+    for (name, hosts) in [("shop/web/app", 2), (&ids[0][..12], 1)] {
+        assert_eq!(summary(&format!("--service={name}")).unwrap()["services"][0]["hosts"], hosts);
+    }
+    let header = "Authorization: Basic bWU6cEBzcy93JXJk";
+    let text = stdout_of(fleet("", "--ca-file=ca.pem --header").arg(header));
+    let line = text.lines().find(|it| it.contains("remember_request")).expect(&text);
+    assert!(
+        line.contains("shop/web/app: remember_request (service.c:") && line.ends_with("on 2 hosts")
+    );
+
+    let dashboard = fs::read_to_string(workspace_root().join("packaging/grafana.json")).unwrap();
+    for panel in dashboard.parse::<Value>().unwrap()["panels"].as_array().unwrap() {
+        let query = format!("query={}", panel["targets"][0]["expr"].as_str().unwrap());
+        let url = format!("https://127.0.0.1:{port}/api/v1/query");
+        let answer: Value = curl(url, &["-H", header, "--data-urlencode", &query]).parse().unwrap();
+        let is_empty = answer["data"]["result"].as_array().expect(&query).is_empty();
+        assert_eq!(is_empty, panel["title"] == "Last OOM kills", "{query}");
+    }
+
+    replicas[0].process.signal(libc::SIGUSR1);
+    let (line, last) = daemons[0].saved("exited with status 3 after growing by");
+    assert!(line.contains("_exit_") && line.contains("in remember_request"), "{line}");
+    assert_eq!(last["findings"][0]["frame"]["function"], "remember_request");
+    let incidents: Value = daemons[0].query("incidents --format json").parse().unwrap();
+    let kinds = [0, 1].map(|at| [&incidents[at]["kind"], &incidents[at]["workload"]]);
+    assert_eq!(json!(kinds), json!([["exit", "shop/web/app"], ["leak", "shop/web/app"]]));
+}
