@@ -85,10 +85,8 @@ impl<'a> Group<'a> {
         self.largest().kind == SiteKind::Malloc
     }
 
-    /// Blocks allocated for interpreted code, by its runtime or by a library that it called.
     pub fn is_managed(&self) -> bool {
-        let stack = &self.largest().stack;
-        self.is_malloc() && code::each_author(stack).any(|author| author == Author::Interpreter)
+        runtime::is_managed(self.largest())
     }
 
     /// The category under which its pages are resident.

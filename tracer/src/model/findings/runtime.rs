@@ -41,6 +41,12 @@ pub(super) fn role(site: &Site) -> Role {
     }
 }
 
+/// Blocks allocated for interpreted code, by its runtime or by a library that it called.
+pub(super) fn is_managed(site: &Site) -> bool {
+    site.kind == SiteKind::Malloc
+        && code::each_author(&site.stack).any(|it| it == Author::Interpreter)
+}
+
 /// The category's mappings count in the process's anonymous memory.
 pub(super) fn is_anonymous(category: &str) -> bool {
     ![builtin::BINARIES, builtin::MAPPED_FILES, builtin::SHARED_MEMORY].contains(&category)
@@ -106,7 +112,7 @@ pub(super) fn heap(process: &Process, category: &str) -> Option<Heap> {
         ),
         Language::Java => (
             "the Java heap",
-            format!("If the old generation still rises after collections (`jstat -gc {pid} 5s`), compare two runs of `jcmd {pid} GC.class_histogram`; each pauses the JVM. -Xmx bounds this heap."),
+            format!("If the old generation still rises after collections (`jstat -gc {pid} 5s`), compare two runs of `jcmd {pid} GC.class_histogram`, which pauses the JVM. The bound is -Xmx."),
         ),
         Language::JavaScript => (
             "the V8 heap",

@@ -7,7 +7,7 @@ use crate::model::census::Holder;
 use crate::model::code;
 use crate::model::finding::{Finding, FindingKind};
 use crate::model::findings::leaks::CRUMB_BYTES;
-use crate::model::findings::runtime::{Role, role};
+use crate::model::findings::runtime::is_managed;
 use crate::model::scale::human;
 
 const MOST_FINDINGS: usize = 3;
@@ -66,7 +66,7 @@ fn may_fill(growth: &Growth, finding: &Finding, gained: u64, holder: &Holder) ->
     let is_table = blocks <= 4 && (4..200).contains(&(finding.bytes / holder.length.max(1)));
     let (rate, own_rate) = (finding.bytes_per_hour.unwrap_or(0), growth.per_hour(gained));
     finding.kind == FindingKind::Leak
-        && sites.first().is_some_and(|site| role(site) == Role::Interpreted)
+        && sites.first().is_some_and(|site| is_managed(site))
         && (is_table || rate / 3 <= own_rate && own_rate / 3 <= rate)
 }
 

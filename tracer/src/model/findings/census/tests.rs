@@ -75,6 +75,13 @@ fn a_container_and_the_line_that_fills_it_are_one_finding() {
 }
 
 #[test]
+fn a_container_and_the_librarys_blocks_that_it_holds_are_one_finding() {
+    let blocks = site(&["libz.so.1 deflateInit2_", "python3.11", "app.py pack 12"], 4096, rising);
+    let found = findings(process("python3", vec![blocks], &[("Allocator", &rising)]), sessions());
+    only(found, FindingKind::Leak, "pack (a.c:12) allocates for it");
+}
+
+#[test]
 fn growth_that_was_not_traced_is_given_its_class() {
     let untraced = || process("shop", vec![], &[("Allocator", &rising)]);
     let orders = |growth| census_of("glibc", "shop::Order", 90 * MB, growth);
