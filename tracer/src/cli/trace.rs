@@ -139,7 +139,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let mut last = session.cgroups.snapshot(&session.tracer)?;
     session.censuses.finish(&session.tracer, &mut last);
     session.report_or_rescue(&last)?;
-    args.view.answer_beside_file(&last, &args.output, launching)?;
+    session.output.answer_beside_file(&last)?;
 
     let gate = args.fail_on_leak.map_or(0, |limit| gate::status(&last, limit));
     let status = command.and_then(|command| outcome(command, ended));

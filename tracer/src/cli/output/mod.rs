@@ -84,7 +84,13 @@ impl OutputArgs {
                     Options { format, scale: self.scale, top: self.top, one_line: purpose.series };
                 // A pprof profile is gzipped already.
                 let gzip = self.unzipped_name().is_some() && format != Format::Pprof;
-                return Ok(Output { options, view: View::default(), sink, appends, gzip });
+                let beside_file = match (&sink, purpose.on_stderr) {
+                    (Sink::Stream(_), _) => None,
+                    (Sink::Replace(_), true) => Some(Sink::standard(io::stderr())?),
+                    (Sink::Replace(_), false) => Some(Sink::standard(io::stdout())?),
+                };
+                let view = View::default();
+                return Ok(Output { options, view, sink, beside_file, appends, gzip });
             }
         };
         Err(misuse(fault))
@@ -95,6 +101,8 @@ pub struct Output {
     pub options: Options,
     view: View,
     sink: Sink,
+    /// Where the report would go if no file had been named.
+    beside_file: Option<Sink>,
     /// Later reports are added to the first instead of replacing it.
     appends: bool,
     gzip: bool,
@@ -111,6 +119,18 @@ impl Output {
             Format::Json => self.send(&|to| options.write_json(snapshot, to)),
             _ => self.write(&render::snapshot_in_view(snapshot, &options, self.view)?),
         }
+    }
+
+    /// With `--brief`, prints the answer too when a file got another format, so that one trace gives both.
+    pub(super) fn answer_beside_file(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let wanted = self.view.brief && self.options.format != Format::Text;
+        if let Some(sink) = self.beside_file.as_mut().filter(|_| wanted) {
+            let text = render::snapshot_in_view(snapshot, &Options::default(), self.view)?;
+            console::clear_status();
+            // The file has everything, so a reader that has left loses nothing.
+            let _ = sink.write(false, false, &|to| to.write_all(&text));
+        }
+        Ok(())
     }
 
     pub fn diff(&mut self, before: &Snapshot, after: &Snapshot) -> Result<()> {
