@@ -51,6 +51,13 @@ SITE warm_up(void) {
     if (step >= attached_at && !*entry) *entry = filled(malloc(40 * KIB), 40 * KIB);
 }
 
+/* Its size is fixed at the start, and its pages become resident as it is first filled. */
+SITE ring_buffer(void) {
+    static char *ring;
+    if (!ring) ring = malloc(8192 * 8 * KIB);
+    filled(ring + step % 8192 * 8 * KIB, 8 * KIB);
+}
+
 SITE error_path(void) {
     char *reply = filled(malloc(20 * KIB), 20 * KIB); /* culprit: error_path */
     if (rand() % 10) free(reply);
@@ -81,7 +88,7 @@ int main(int argc, char **argv) {
         if (step == attached_at) checkpoint("ready");
         if (step >= attached_at) usleep(20000);
         serve_request();
-        CASE(full_cache), CASE(pool), CASE(batches), CASE(warm_up);
+        CASE(full_cache), CASE(pool), CASE(batches), CASE(warm_up), CASE(ring_buffer);
         CASE(error_path), CASE(beside_cache), CASE(many_stacks), CASE(mappings);
     }
 }

@@ -24,6 +24,7 @@ pub const SUBJECTS: &[(&str, &str, Truth)] = &[
     ("cases.c", "pool", Innocent),
     ("cases.c", "batches", Innocent),
     ("cases.c", "warm_up", Innocent),
+    ("cases.c", "ring_buffer", Innocent),
     ("cases.cpp", "growing_vector", Line),
     ("cases.cpp", "sessions", Line),
     ("cases.cpp", "cycles", Line),
