@@ -39,8 +39,8 @@ pub fn of(process: &Process, view: View) -> Vec<Group<'_>> {
     let mut groups = Vec::from_iter(groups.into_values());
     groups.sort_by_key(|group| {
         let weight = match view.sort {
-            Sort::Live => group.live,
-            Sort::Peak => group.peak,
+            Sort::Live if !process.exited => group.live,
+            Sort::Live | Sort::Peak => group.peak,
             Sort::Allocated => group.allocated,
             Sort::Growth => group.growth,
         };

@@ -6,8 +6,9 @@ use crate::model::findings;
 use crate::model::scale::human;
 use crate::model::snapshot::{Process, Snapshot};
 use crate::render::findings::{in_full, sentence, size_and_growth, where_memory_is};
+use crate::render::groups::{self, Group};
 use crate::render::wrap::{cell, wrap};
-use crate::render::{GroupBy, View, groups, remarks};
+use crate::render::{GroupBy, Sort, View, remarks};
 
 const HEIGHT: usize = 40;
 const TABLE_ROWS: usize = 5;
@@ -50,20 +51,24 @@ fn table(process: &Process, view: View) -> Vec<String> {
     let groups = groups::of(process, view);
     let largest = groups.iter().map(|group| group.peak).fold(0, u64::max);
     let worth_a_row = groups.iter().filter(|group| group.peak >= (largest / 100).max(64 << 10));
-    let row = |name: &str, sizes: [String; 3]| {
-        let [live, growth, allocated] = sizes;
-        format!("{}{live:>10}{growth:>10}{allocated:>11}", cell(name, 40))
+    let (column, figure): (_, fn(&Group) -> u64) = match view.sort {
+        Sort::Growth => ("growth", |group| group.growth),
+        Sort::Live | Sort::Allocated if !process.exited => ("live", |group| group.live),
+        _ => ("peaks", |group| group.peak),
     };
-    let rows = worth_a_row.take(TABLE_ROWS).map(|group| {
-        let held = if process.exited { group.peak } else { group.live };
-        row(&format!("  {}", group.name), [held, group.growth, group.allocated].map(human))
-    });
-    let rows: Vec<String> = rows.collect();
+    let row = |name: &str, [size, allocated]: [String; 2]| {
+        format!("{}{size:>10}{allocated:>10}", cell(name, 60))
+    };
+    let rows = Vec::from_iter(worth_a_row.take(TABLE_ROWS).map(|group| {
+        row(&format!("  {}", group.name), [figure(group), group.allocated].map(human))
+    }));
+    // One library alone says nothing that the lines above did not.
+    if rows.is_empty() || rows.len() == 1 && view == (View { brief: true, ..View::default() }) {
+        return Vec::new();
+    }
     let title = match view.group_by {
         GroupBy::Library => "Allocated while traced, by library",
         GroupBy::Package => "Allocated while traced, by package",
     };
-    let columns = [if process.exited { "peaks" } else { "live" }, "growth", "allocated"];
-    let heading = (!rows.is_empty()).then(|| row(title, columns.map(String::from)));
-    heading.into_iter().chain(rows).collect()
+    [vec![row(title, [column, "in all"].map(String::from))], rows].concat()
 }

@@ -67,11 +67,13 @@ pub fn notes(process: &Process) -> Vec<String> {
 pub fn ending(snapshot: &Snapshot, target: Option<u32>) -> Vec<String> {
     let processes = &snapshot.processes;
     let since = processes.iter().map(|process| process.attached_at).min();
-    let time = span(since.map(|at| elapsed(at, snapshot.taken_at)).unwrap_or_default());
-    let costs = processes.iter().filter_map(|process| Some(process.cost?.share_of_core));
-    let cost = costs
-        .reduce(|a, b| a + b)
-        .map(|it| format!(", at a cost of {:.1}% of one core", it * 100.0));
+    let duration = since.map(|at| elapsed(at, snapshot.taken_at)).unwrap_or_default();
+    // Shares do not add up: that of a short-lived child is of its own short life.
+    let nanos = processes.iter().filter_map(|process| Some(process.cost?.cpu_nanos as f64));
+    let cost = nanos.reduce(|a, b| a + b).filter(|_| !duration.is_zero());
+    let cost = cost.map(|nanos| 100.0 * nanos / duration.as_nanos() as f64);
+    let cost = cost.map(|percent| format!(", at a cost of {percent:.1}% of one core"));
+    let time = span(duration);
     let traced = format!("Traced for {time} on {}{}.", snapshot.host, cost.unwrap_or_default());
     let cgroup = snapshot.cgroups.iter().find(|cgroup| !cgroup.implied);
     let target =

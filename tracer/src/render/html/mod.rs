@@ -18,6 +18,8 @@ mod timeline;
 mod weights;
 mod whole;
 
+use std::cmp::Reverse;
+
 use anyhow::Result;
 use askama::Template;
 
@@ -26,6 +28,7 @@ use self::section::Section;
 use super::tree::Member;
 use super::{Options, View, estimates};
 use crate::model::diff::{Pair, ProcessDiff, compare};
+use crate::model::findings::{importance, of as findings_of};
 use crate::model::printable;
 use crate::model::scale::human;
 use crate::model::snapshot::Snapshot;
@@ -45,7 +48,8 @@ struct Report<'a> {
 }
 
 pub fn snapshot(snapshot: &Snapshot, options: &Options, view: View) -> Result<Vec<u8>> {
-    let books: Vec<ProcessDiff> = snapshot.processes.iter().map(ProcessDiff::unchanged).collect();
+    let mut books = Vec::from_iter(snapshot.processes.iter().map(ProcessDiff::unchanged));
+    books.sort_by_cached_key(|it| Reverse(findings_of(it.process).first().map(importance)));
     page(&books, None, snapshot, options, view)
 }
 

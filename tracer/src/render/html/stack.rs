@@ -9,6 +9,8 @@ use crate::model::site::Frame;
 /// Neighbouring lines that are all shown, or all folded.
 pub struct Run {
     pub is_folded: bool,
+    /// What to call its frames while it is folded.
+    pub kind: &'static str,
     /// Each with whether it is the user's frame.
     pub lines: Vec<(String, bool)>,
 }
@@ -27,8 +29,11 @@ pub fn runs(stack: &[Arc<Frame>], gap: Option<String>) -> Vec<Run> {
     let run = |indexes: &[usize]| {
         let line =
             |&index: &usize| (printable(&stack[index].describe()), user_frame == Some(index));
-        Run { is_folded: is_folded(indexes[0]), lines: indexes.iter().map(line).collect() }
+        let has_library = indexes.iter().any(|&index| authors[index] == Author::Library);
+        let kind = if has_library { "framework" } else { "runtime" };
+        Run { is_folded: is_folded(indexes[0]), kind, lines: indexes.iter().map(line).collect() }
     };
-    let gap = gap.map(|gap| Run { is_folded: false, lines: vec![(printable(&gap), false)] });
+    let gap =
+        gap.map(|gap| Run { is_folded: false, kind: "", lines: vec![(printable(&gap), false)] });
     indexes.chunk_by(|&a, &b| is_folded(a) == is_folded(b)).map(run).chain(gap).collect()
 }

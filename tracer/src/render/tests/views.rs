@@ -1,7 +1,7 @@
 use super::*;
 use crate::model::finding::Finding;
 use crate::model::findings;
-use crate::model::snapshot::Reassigned;
+use crate::model::snapshot::{Cost, Reassigned};
 
 const BRIEF: View = View { brief: true, sort: Sort::Live, group_by: GroupBy::Library };
 
@@ -40,6 +40,18 @@ fn a_brief_report_fits_its_screen_whatever_it_has_to_say() {
             &["1. LEAK", "> open_stream (gzip.c:12)", "more findings", "Note", "More: "],
         );
     }
+}
+
+#[test]
+fn the_cost_of_a_short_lived_child_counts_over_the_whole_trace() {
+    let mut snapshot = sample();
+    let cost = Cost { probe_hits: 1, cpu_nanos: 200_000_000, share_of_core: 0.9 };
+    snapshot.processes[0].cost = Some(cost);
+    snapshot.processes.push(Process { pid: 1, ..snapshot.processes[0].clone() });
+    assert_holds(
+        &in_view(&snapshot, Format::Text, BRIEF),
+        &["for 20s", "cost of 2.0% of one core"],
+    );
 }
 
 #[test]
