@@ -93,12 +93,12 @@ pub fn relate(book: &mut Book, thread: &mut Thread, slot: u64, is_pool: bool) ->
 
 extern "C" fn climb_one_frame(_: u64, context: &mut Context) -> u64 {
     let pc = context.thread.climb.registers.pc;
-    // This frame is a call that was probed and skipped, so it was itself found to be nested.
-    if is_trampoline(pc) {
-        return DONE;
-    }
     frames::look_up(context, pc.wrapping_sub(1));
     let Thread { climb, frame, .. } = &mut *context.thread;
+    // The trampoline hides the caller of a call that was skipped, having been found to be nested.
+    if frame.code.0 == 0 && is_trampoline(pc) {
+        return DONE;
+    }
     if frame.rule.is(Kind::Signal) {
         climb.relation = relation::INTERRUPTED;
     } else if climb.through_program == 0

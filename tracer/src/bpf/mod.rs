@@ -6,6 +6,7 @@ mod btf;
 mod events;
 mod map;
 mod multi;
+mod object;
 mod point;
 pub mod preflight;
 mod registers;
@@ -19,8 +20,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use aya::maps::Map as AyaMap;
+use anyhow::{Context, Result};
 use aya::{Ebpf, EbpfLoader};
 use nix::time::{ClockId, clock_gettime};
 use tracer_common::jvm::ClassSamples;
@@ -30,6 +30,7 @@ use tracer_common::runtimes::LAYOUT_WORDS;
 
 pub use events::{Inbox, Message};
 pub use map::{Map, Plain};
+use object::{OBJECT, fd_of, map_fd, program};
 pub use point::Point;
 pub(crate) use registers::RegisterReader;
 pub use shelf::BookSlot;
@@ -37,8 +38,6 @@ pub use syscalls::SyscallProbes;
 pub use tables::{Table, Tables};
 pub(crate) use uprobes::SESSION_PROGRAM;
 pub use uprobes::{Links, Scope, Uprobes};
-
-static OBJECT: &[u8] = aya::include_bytes_aligned!("tracer.bpf.o");
 
 pub struct Capacity {
     pub blocks: u32,
@@ -150,21 +149,4 @@ fn load_maps(setup: &SetupBytes, capacity: &Capacity) -> Result<Ebpf> {
         .context(
             "cannot create the kernel's tables (try a smaller --max-blocks, or `nmt-trace doctor`)",
         )
-}
-
-fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut aya::programs::Program> {
-    ebpf.program_mut(name).with_context(|| format!("the kernel object has no program {name}"))
-}
-
-fn map_fd<'a>(ebpf: &'a Ebpf, name: &str) -> Result<BorrowedFd<'a>> {
-    fd_of(ebpf.map(name).with_context(|| format!("the kernel object has no map {name}"))?)
-}
-
-fn fd_of(map: &AyaMap) -> Result<BorrowedFd<'_>> {
-    match map {
-        AyaMap::Array(data) | AyaMap::HashMap(data) | AyaMap::RingBuf(data) => {
-            Ok(data.fd().as_fd())
-        }
-        _ => bail!("the kernel object has a map of an unexpected type"),
-    }
 }

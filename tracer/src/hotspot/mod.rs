@@ -2,7 +2,6 @@
 //! bounded, and a value that fails its check is `None`, never a figure.
 
 mod ages;
-mod books;
 pub mod category;
 mod class_name;
 mod classes;
@@ -12,6 +11,7 @@ mod metaspace;
 mod origin;
 mod perf;
 mod probes;
+mod recast;
 mod regions;
 mod structs;
 mod symbols;
@@ -20,11 +20,11 @@ mod vm;
 mod zgc;
 
 pub use ages::AgeWatch;
-pub use books::recast;
 pub use class_name::source_name;
 pub use library::{Library, SONAME};
 pub use memory::Memory;
 pub(crate) use memory::settled;
+pub use recast::recast;
 pub use regions::Claim;
 pub use symbols::Symbols;
 pub use vm::Vm;

@@ -1,4 +1,4 @@
-//! Making the books balance: totals come from mappings alone, and the categories add up to them.
+//! A process's totals and categories. Totals come from mappings alone, and the categories add up to them.
 
 use std::cmp::Reverse;
 

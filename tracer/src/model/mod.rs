@@ -10,6 +10,7 @@ pub mod diff;
 pub mod finding;
 pub mod findings;
 pub(crate) mod floors;
+mod footprint;
 mod frame;
 pub mod history;
 pub mod host;

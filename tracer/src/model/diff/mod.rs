@@ -1,12 +1,16 @@
 //! Lines two snapshots up: processes, then categories, then sites.
 
+mod category;
 pub(crate) mod census;
+mod identity;
 mod pair;
 mod reassigned;
 mod sites;
 
 use std::collections::{HashMap, HashSet};
 
+pub use category::CategoryDiff;
+use identity::same_process;
 pub use pair::Pair;
 pub use sites::SiteDiff;
 
@@ -25,11 +29,6 @@ pub struct ProcessDiff<'a> {
     pub sites: Option<Vec<SiteDiff<'a>>>,
     /// Where the comparison falls short, a sentence each.
     pub notices: Vec<String>,
-}
-
-pub struct CategoryDiff<'a> {
-    pub name: &'a str,
-    pub usage: Pair<Usage>,
 }
 
 /// Pairs each process with itself, else with another run of the same command.
@@ -52,11 +51,6 @@ pub fn compare<'a>(before: &'a Snapshot, after: &'a Snapshot) -> Vec<ProcessDiff
     (present.chain(gone))
         .map(|(process, before, after)| ProcessDiff::new(process, Pair { before, after }))
         .collect()
-}
-
-/// Start times are derived from the boot time, which moves a little as the clock is adjusted.
-fn same_process(old: &Process, new: &Process) -> bool {
-    old.pid == new.pid && old.started_at.duration_until(new.started_at).abs().as_secs() < 2
 }
 
 impl<'a> ProcessDiff<'a> {
@@ -145,7 +139,7 @@ fn nothing() -> Usage {
     }
 }
 
-/// The books as the `maps` level keeps them, with the allocator gross.
+/// The figures as the `maps` level keeps them, with the allocator gross.
 fn mappings_only(usage: &Usage) -> Usage {
     let mmap = usage.mmap;
     Usage { reserved: mmap.reserved, committed: mmap.committed, mmap, ..Default::default() }

@@ -1,9 +1,11 @@
-//! Recasts balanced books as HotSpot's NMT keeps them. The sums stay as they are.
+//! Arranges a process's categories as HotSpot's NMT does. The sums stay as they are.
 
 use super::category::{ARENA_CHUNK, NMT};
 use crate::model::snapshot::{Category, Total, builtin};
 use crate::model::usage::{Malloc, Usage};
 
+/// Renames, nets and orders the categories to match NMT's report.
+///
 /// `tags` are the JVM's categories in its order; `header` is what its own NMT adds to each block.
 pub fn recast(categories: &mut Vec<Category>, total: &mut Total, tags: &[&str], header: u64) {
     // The name is ours too, for memory whose owner was not seen.
