@@ -10,6 +10,7 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <time.h>
 
 #define STEP (16 * MIB)
 
@@ -42,6 +43,19 @@ static void tmpfs(void) {
 }
 
 static void memfd(void) { append(memfd_create("secret-frames", 0)); }
+
+/* A memfd that grows by 2 MiB a second by the clock, however slow the machine. It has no checkpoint. */
+static void trickle(void) {
+    int file = memfd_create("secret-log", 0);
+    struct timespec start, now;
+    clock_gettime(CLOCK_MONOTONIC, &start);
+    for (;;) {
+        usleep(100000);
+        clock_gettime(CLOCK_MONOTONIC, &now);
+        long millis = (now.tv_sec - start.tv_sec) * 1000 + (now.tv_nsec - start.tv_nsec) / 1000000;
+        CHECK(!fallocate(file, 0, 0, millis * 2 * KIB));
+    }
+}
 
 /* A block device's pages stay cached while it is open. */
 static void page_cache(void) {
@@ -129,5 +143,6 @@ int main(int argc, char **argv) {
         checkpoint("waiting");
         CASE(heap), CASE(swap), CASE(hugetlb), CASE(hugetlb_200), CASE(tmpfs), CASE(memfd);
         CASE(page_cache), CASE(dentries), CASE(sockets), CASE(lazy), CASE(sparse), CASE(unjoined);
+        CASE(trickle);
     }
 }

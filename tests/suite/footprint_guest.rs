@@ -135,11 +135,15 @@ fn the_daemon_names_the_part_by_which_each_cgroup_grows() {
 
 #[test]
 #[ignore = "only in a guest"]
-fn the_snapshot_of_a_kill_at_the_limit_says_why() {
-    let cgroup = Cgroup::with_memory();
+fn the_daemon_says_why_a_process_was_killed_and_reports_a_cgroup_that_leaks() {
+    let parent = Cgroup::with_memory();
+    delegate(&parent, "+memory");
+    let [cgroup, leaky] = ["limited", "leaky"].map(|name| parent.child(name));
+    let mut trickle = subject(&leaky, "trickle", "");
+    trickle.resume();
     limit(&cgroup, "40M");
     let mut subject = subject(&cgroup, "memfd", "");
-    let mut daemon = Daemon::on(&cgroup, &[]);
+    let mut daemon = Daemon::on(&parent, &["--growth-window=20s"]);
     subject.step();
     subject.step();
     eventually("a survey", || daemon.query("").contains("secret-frames (2 of them").then_some(()));
@@ -157,7 +161,14 @@ fn the_snapshot_of_a_kill_at_the_limit_says_why() {
         assert!(text(&saved["findings"][0]).contains(words), "{saved}");
     }
     assert!(brief.contains("The OOM killer ended a process"), "{brief}");
-    assert!(!daemon.get("/v1/incidents").contains("secret"));
+
+    let incidents = eventually("the leak", || {
+        Some(daemon.get("/v1/incidents")).filter(|it| it.contains("\"leak\""))
+    });
+    println!("{incidents}");
+    for words in ["at the cgroup's limit", "The cgroup's tmpfs and shared memory grew"] {
+        assert!(incidents.contains(words) && !incidents.contains("secret"), "{incidents}");
+    }
 }
 
 /// Its cgroup has no counter for hugetlb pages on v2, and none for sockets on v1.

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use nmt_trace_tests::{Cgroup, Subject, Trace, eventually, nmt_trace};
+use nmt_trace_tests::{Cgroup, Daemon, Subject, Trace, eventually, nmt_trace};
 
 use crate::subject;
 
@@ -41,4 +41,36 @@ fn a_cgroup_that_vanishes_ends_the_trace_with_a_line() {
     let again = Trace::spawn(nmt_trace().args(["why", "--cgroup"]).arg(cgroup.path())).wait();
     assert_eq!((again.status.code(), again.stderr.lines().count()), (Some(1), 1), "{again:?}");
     assert!(again.stderr.contains("is not a cgroup"), "{again:?}");
+}
+
+#[test]
+fn the_daemon_finds_new_processes_in_a_large_tree_and_keeps_titles_off_http() {
+    let parent = Cgroup::create();
+    let services =
+        Vec::from_iter((0..30).map(|number| parent.child(&format!("s{number}.service"))));
+    let daemon = Daemon::on(&parent, &[]);
+    let subject = Subject::start(services[7].enter(&mut subject("forked")));
+    let worker = subject.at.parse().unwrap();
+    daemon.wait_until_watching(&[subject.pid(), worker]);
+
+    eventually("the title", || {
+        daemon.query("").contains("worker: secret (s7.service)").then_some(())
+    });
+    for path in ["/metrics", "/v1/processes", &format!("/v1/processes/{worker}")] {
+        let page = daemon.get(path);
+        assert!(page.contains("pss") && !page.contains("secret"), "{path}");
+    }
+
+    let text = daemon.query("scale=KB");
+    let rows = text.lines().skip_while(|line| !line.starts_with("Host:")).skip(1);
+    let sizes =
+        rows.map_while(|row| row.rsplit_once(": ")?.1.strip_suffix("KB")?.parse::<u64>().ok());
+    let meminfo = fs::read_to_string("/proc/meminfo").unwrap();
+    assert_eq!(
+        sizes.sum::<u64>().to_string(),
+        meminfo.split_whitespace().nth(1).unwrap(),
+        "{text}"
+    );
+    assert!(text.contains("No process owns"), "{text}");
+    println!("{text}");
 }

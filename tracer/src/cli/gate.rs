@@ -1,5 +1,6 @@
 //! The exit status of `--fail-on-leak`, and the line that explains it.
 
+use crate::model::finding::FindingKind;
 use crate::model::findings::gate::{self, Gate};
 use crate::model::scale::human;
 use crate::model::snapshot::Snapshot;
@@ -9,7 +10,14 @@ const LEAKED: u8 = 3;
 const COULD_NOT_JUDGE: u8 = 4;
 
 pub fn status(snapshot: &Snapshot, limit: u64) -> u8 {
-    match gate::judge(&snapshot.processes, limit) {
+    // What the cgroup that was asked for keeps outside its processes.
+    let asked_for = snapshot.cgroups.iter().filter(|cgroup| !cgroup.implied);
+    let leaks = asked_for.flat_map(|it| &it.findings).filter(|it| it.kind == FindingKind::Leak);
+    let gate = match leaks.map(|leak| leak.bytes).sum() {
+        bytes if bytes > limit => Gate::Leak(bytes),
+        _ => gate::judge(&snapshot.processes, limit),
+    };
+    match gate {
         Gate::Leak(bytes) => {
             let (bytes, limit) = (human(bytes), human(limit));
             log::error!("leaks and unexplained growth come to {bytes}, over the limit of {limit}");
@@ -37,5 +45,21 @@ fn warn_of_undecided_sites(snapshot: &Snapshot, limit: u64) {
                 "no leak is proven, but sites of {comm} that hold {size} are undecided: run longer, or lower --age-unit"
             );
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::cgroup::Part;
+    use crate::model::findings::cgroup::tests::cgroup;
+
+    #[test]
+    fn a_leak_of_the_cgroup_that_was_asked_for_fails_the_gate() {
+        let mut snapshot =
+            Snapshot { cgroups: vec![cgroup(Part::Tmpfs, 0..31)], ..Snapshot::default() };
+        assert_eq!([29, 30].map(|megabytes| status(&snapshot, megabytes << 20)), [LEAKED, 0]);
+        snapshot.cgroups[0].implied = true;
+        assert_eq!(status(&snapshot, 0), 0);
     }
 }

@@ -38,6 +38,10 @@ pub fn entry(mut snapshot: Snapshot, watched: Watched, min_growth: u64) -> Optio
         _ => return None,
     };
     let mut text = format!("{} ({}) {how}", process.comm, process.pid);
+    if let Some(why) = snapshot.cgroups.iter().find_map(|it| it.public_finding(FindingKind::Spike))
+    {
+        text += &format!(". {}", why.text.trim_end_matches('.'));
+    }
     process.placement = watched.placement;
     if let Some(last) = watched.last_investigation {
         let found = format!("at {} found: {}", last.at.strftime("%FT%TZ"), last.outcome);

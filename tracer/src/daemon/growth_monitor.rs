@@ -1,12 +1,14 @@
 //! Notices which processes grow, records stacks for their mappings, and starts investigations.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::archive::Archive;
 use super::growth::{READINGS, Trend};
 use super::investigation::{Budget, Investigation};
-use super::watch::Watch;
+use super::watch::{Watch, host_memory};
+use crate::process::View;
 
 /// The most processes whose new mappings get stacks at one time. It bounds the unwind tables.
 const MAX_GROWERS: usize = 16;
@@ -79,10 +81,17 @@ impl GrowthMonitor {
     }
 
     fn take_readings(&self) -> Vec<(u32, Trend)> {
-        self.watch.read_totals(&self.watch.pids());
+        let pids = self.watch.pids();
+        self.watch.read_totals(&pids);
+        // The totals leave out swap and hugetlb pages, which take longer to read.
+        let has_either =
+            host_memory().is_some_and(|host| host.swap_used + host.parts["hugetlb"] != 0);
+        let whole = |&pid: &u32| Some((pid, View { thread: pid }.anonymous_bytes()?));
+        let wholes =
+            HashMap::<u32, u64>::from_iter(pids.iter().filter(|_| has_either).filter_map(whole));
         let mut growers = Vec::new();
         for (&pid, watched) in &mut self.watch.state().processes {
-            watched.growth.record(watched.freshness.now.anonymous);
+            watched.growth.record(*wholes.get(&pid).unwrap_or(&watched.freshness.now.anonymous));
             let trend = watched.growth.trend(self.policy.min_growth);
             if trend != Trend::Flat {
                 watched.grew_at = watched.grew_at.map(|_| Instant::now());

@@ -4,11 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
+use super::host_account;
 use super::placement::service;
 use crate::model::scale::Scale;
 use crate::model::snapshot::{Process, Snapshot};
 use crate::model::usage::Mmap;
 use crate::model::words::printable;
+use crate::render::tree;
 
 /// Reserved, committed and resident bytes.
 #[derive(Clone, Copy, Default)]
@@ -46,6 +48,8 @@ pub fn render(
     if let Some(baseline) = baseline {
         writeln!(out, "(Changes since {:.0})", baseline.taken_at)?;
     }
+    let (empty, amount) = (Snapshot::default(), |before, now| layout.amount(before, now));
+    host_account::memory(&mut out, baseline.unwrap_or(&empty), now, &amount)?;
     writeln!(out, "(Memory that processes share is counted in each of them)")?;
     match now.processes.iter().filter(|process| process.total.resident.is_none()).count() {
         0 => {}
@@ -55,6 +59,7 @@ pub fn render(
     writeln!(out, "\nTotal: {total}\n       processes #{}\n", now.processes.len())?;
     layout.categories(&mut out, before, &now.processes)?;
     layout.processes(&mut out, before, &now.processes)?;
+    host_account::cgroups(&mut out, baseline.unwrap_or(&empty), now, &amount, top)?;
     Ok(out)
 }
 
@@ -113,8 +118,8 @@ impl Layout {
             let Some(process) = new.or(old) else { continue };
             let unread = [old, new].iter().flatten().any(|side| side.total.resident.is_none());
             let name = match service(process) {
-                service if service == process.comm => service.to_owned(),
-                service => format!("{} ({service})", process.comm),
+                service if service == process.comm => tree::name(process).to_owned(),
+                service => format!("{} ({service})", tree::name(process)),
             };
             row([
                 &process.pid.to_string(),

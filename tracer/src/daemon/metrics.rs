@@ -8,6 +8,7 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
+use super::cgroup_metrics;
 use super::recent::Recent;
 use super::series::{self, Figures, Group, Limits};
 use crate::model::snapshot::{Process, Snapshot};
@@ -42,8 +43,17 @@ pub fn render(
 type Labels<'a> = Vec<(&'static str, &'a str)>;
 type Gauge<T> = (&'static str, &'static str, fn(&T) -> Option<u64>);
 
-const BY_CATEGORY: [Gauge<Figures>; 7] = [
+const BY_CATEGORY: [Gauge<Figures>; 12] = [
     ("resident_bytes", "Mapped memory that is in RAM.", |f| f.resident),
+    ("pss_bytes", "The same, with shared pages divided among their processes.", |f| f.pss),
+    ("private_dirty_bytes", "Written pages that no other process maps.", |f| f.private_dirty),
+    ("swap_bytes", "Swapped out; absent where 0.", |f| f.swap.filter(|&it| it != 0)),
+    ("lazy_free_bytes", "Resident after MADV_FREE; absent where 0.", |f| {
+        f.lazy_free.filter(|&it| it != 0)
+    }),
+    ("huge_bytes", "In transparent or hugetlb huge pages; absent where 0.", |f| {
+        f.huge.filter(|&it| it != 0)
+    }),
     ("committed_bytes", "Memory mapped with any access.", |f| Some(f.committed)),
     ("reserved_bytes", "Mapped address space.", |f| Some(f.reserved)),
     ("committed_peak_bytes", "The most that was committed since attach.", |f| f.committed_peak),
@@ -52,9 +62,10 @@ const BY_CATEGORY: [Gauge<Figures>; 7] = [
     ("malloc_peak_bytes", "The most malloc bytes that were live.", |f| f.malloc_peak),
 ];
 
-const SUMMED: [Gauge<Process>; 4] = [
+const SUMMED: [Gauge<Process>; 5] = [
     ("processes", "Watched processes.", |_| Some(1)),
     ("threads", "Threads.", |p| p.threads),
+    ("page_tables_bytes", "The kernel's page tables for them.", |p| p.total.page_tables),
     ("classes", "Classes loaded in a JVM.", |p| p.classes.map(|c| c.total())),
     ("lost_events", "Events missed since attach; any makes peaks inexact.", |p| {
         Some(p.lost.values().sum())
@@ -82,6 +93,7 @@ struct Scrape {
 impl Collector for Scrape {
     fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
         self.encode_processes(&mut out)?;
+        self.encode_cgroups(&mut out)?;
         self.encode_daemon(&mut out)
     }
 }
@@ -113,6 +125,18 @@ impl Scrape {
             let oldest = group.members.iter().filter_map(|process| process.resident_at).min()?;
             Some(self.snapshot.taken_at.duration_since(oldest).as_secs().max(0) as u64)
         })
+    }
+
+    fn encode_cgroups(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+        let listed = cgroup_metrics::listed(&self.snapshot);
+        let gauges = cgroup_metrics::GAUGES.map(|gauge| (gauge, MetricType::Gauge));
+        for (figure, kind) in
+            gauges.into_iter().chain([(cgroup_metrics::OOM_KILLS, MetricType::Counter)])
+        {
+            let samples = listed.iter().flat_map(|cgroup| cgroup.samples(&figure));
+            family(out, figure.0, figure.1, kind, samples)?;
+        }
+        Ok(())
     }
 
     fn encode_recent(&self, out: &mut DescriptorEncoder, groups: &[Group]) -> fmt::Result {
@@ -219,6 +243,8 @@ fn family<'a>(
 mod tests {
     use super::*;
     use crate::daemon::series::tests::process;
+    use crate::model::cgroup::{Cgroup, Part};
+    use crate::model::findings::cgroup::tests::cgroup;
     use crate::model::snapshot::MallocState;
 
     fn scrape(process: Process) -> String {
@@ -246,6 +272,25 @@ mod tests {
         }
         web.malloc_state = MallocState::Frozen;
         assert!(!scrape(web).contains("nmt_malloc_bytes{"));
+    }
+
+    #[test]
+    fn long_cgroup_paths_stay_apart_and_parts_add_up() {
+        let pod = |end: &str| Cgroup {
+            path: format!("/{}/{end}", "pod".repeat(60)),
+            ..cgroup(Part::Kernel, [5])
+        };
+        let snapshot =
+            Arc::new(Snapshot { cgroups: vec![pod("a"), pod("b")], ..Snapshot::default() });
+        let limits = Limits { processes: 9, categories: 9 };
+        let text = render(snapshot, Events::default(), Recent::default(), limits).unwrap();
+        for end in [
+            "/a\"} 110100480\n",
+            "/b\",part=\"kernel\"} 5242880\n",
+            "/b\",part=\"processes\"} 104857600\n",
+        ] {
+            assert!(text.contains(end), "{end} is not in {text}");
+        }
     }
 
     #[test]

@@ -1,12 +1,15 @@
 //! Watching many processes for a long time, and answering questions about them.
 
 mod archive;
+mod cgroup_metrics;
+mod cgroups;
 pub mod client;
 mod connections;
 mod control;
 mod death;
 mod growth;
 mod growth_monitor;
+mod host_account;
 pub mod host_summary;
 mod http;
 pub mod incident;

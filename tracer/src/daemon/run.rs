@@ -11,6 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
 use super::archive::Archive;
+use super::cgroups::Cgroups;
 use super::growth_monitor::{self, GrowthMonitor, Policy};
 use super::scanner::{self, Scanner};
 use super::security::Security;
@@ -47,7 +48,9 @@ pub(crate) fn run_with_security(settings: Settings, security: Security) -> Resul
     let store = Store::open(&settings.state_dir, settings.state_bytes)?;
 
     let tracer = Tracer::start_with(settings.engine, RiskyReturnProbes::Avoid)?;
-    let watch = Arc::new(Watch::new(tracer.clone(), settings.plan));
+    let cgroups =
+        Cgroups::new(discovery.cgroups(), settings.policy.window, settings.policy.min_growth)?;
+    let watch = Arc::new(Watch::new(tracer.clone(), settings.plan, cgroups));
     let archive = Archive::new(store, watch.clone());
     let monitor = GrowthMonitor::new(watch.clone(), archive.clone(), settings.policy);
     let scanner = Scanner::start(

@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::archive::Archive;
-use super::incident::IncidentKind;
+use super::archive::{Archive, Entry};
+use super::incident::{Incident, IncidentKind};
 use super::selector::{Discovery, is_due_for_recheck, user_process_name};
 use super::watch::Watch;
 use super::{death, placement};
+use crate::model::finding::FindingKind;
 use crate::model::snapshot::Snapshot;
 use crate::model::words::printable;
 
@@ -76,6 +77,9 @@ impl Scanner {
         }
         self.follow_cgroup_moves();
         self.refresh_resident();
+        let leaking = self.watch.cgroups().round();
+        self.archive
+            .save(leaking.into_iter().filter_map(|pid| self.leak_in_cgroup_of(pid)).collect());
         self.watch.state().scanned_at = Some(Instant::now());
     }
 
@@ -109,7 +113,10 @@ impl Scanner {
         for process in std::mem::take(&mut ended.processes) {
             self.discovery.forget(process.pid);
             let watched = self.watch.state().processes.remove(&process.pid).unwrap_or_default();
-            let snapshot = Snapshot { processes: vec![process], ..ended.clone() };
+            let was_oom_killed = process.exit.is_some_and(|exit| exit.oom_killed);
+            let cgroups =
+                Vec::from_iter(self.watch.cgroups().note_exit(process.pid, was_oom_killed));
+            let snapshot = Snapshot { processes: vec![process], cgroups, ..ended.clone() };
             entries.extend(death::entry(snapshot, watched, self.min_growth));
         }
         for entry in &entries {
@@ -120,6 +127,21 @@ impl Scanner {
             }
         }
         self.archive.save(entries);
+    }
+
+    /// The incident of a cgroup that grows outside its processes, of which `pid` is one.
+    fn leak_in_cgroup_of(&self, pid: u32) -> Option<Entry> {
+        let snapshot = self.watch.snapshot(Some(pid), false).ok()?;
+        let leak = snapshot.cgroups.first()?.public_finding(FindingKind::Leak)?;
+        let process = snapshot.processes.first()?;
+        let text = format!("{} ({pid}): {}", process.comm, leak.text.trim_end_matches('.'));
+        let incident = Incident {
+            workload: self.watch.with(pid, |watched| watched.workload.clone()).ok()?,
+            frame: leak.category,
+            bytes_per_hour: leak.bytes_per_hour,
+            ..Incident::new(snapshot.taken_at, IncidentKind::Leak, process, &text)
+        };
+        Some(Entry { snapshot, cause: "cgroup".into(), incident })
     }
 
     /// A service manager moves a process into its cgroup only after the fork.

@@ -4,16 +4,21 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use globset::{Glob, GlobSet};
 use procfs::FromRead;
 use procfs::process::{Stat, StatFlags};
+
+use crate::process::cgroup::{Hierarchies, Location};
 
 /// The kernel cuts a command name to this many bytes.
 const COMM_LENGTH: usize = 15;
 /// A process usually execs or renames itself within its first scans; later it is looked at less.
 const YOUNG_SCANS: u64 = 5;
 const RECHECK_SCANS: u64 = 30;
+/// A tree of more cgroups is walked only once in `RECHECK_SCANS`. In between, each new process is
+/// asked for its cgroup.
+const FEW_CGROUPS: usize = 20;
 
 /// A process is watched if any one of these names it.
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]
@@ -41,7 +46,9 @@ impl Selector {
 /// Yields each selected process once. Kernel threads, zombies and the caller are left out.
 pub struct Discovery {
     all: bool,
-    cgroups: Vec<PathBuf>,
+    cgroups: Vec<Location>,
+    /// How many cgroups the last walk read.
+    walked: usize,
     comms: GlobSet,
     /// Yielded by the first scan only: a later process with the same pid is a stranger.
     pids: Vec<u32>,
@@ -61,9 +68,11 @@ impl Discovery {
         for pid in &selector.pid {
             ensure!(Path::new(&format!("/proc/{pid}")).exists(), "there is no process {pid}");
         }
+        let find = |path: &PathBuf| Hierarchies::read()?.find(path);
         Ok(Self {
             all: selector.all,
-            cgroups: selector.cgroup.iter().map(|path| cgroup_dir(path)).collect::<Result<_>>()?,
+            cgroups: selector.cgroup.iter().map(find).collect::<Result<_>>()?,
+            walked: 0,
             comms: GlobSet::new(&selector.comm)?,
             pids: selector.pid.clone(),
             seen: HashMap::new(),
@@ -74,12 +83,10 @@ impl Discovery {
     /// The selected processes that no earlier scan returned. Meant to be called once a second.
     pub fn scan(&mut self) -> Vec<u32> {
         self.scans += 1;
-        let mut members = HashSet::new();
-        for cgroup in &self.cgroups {
-            add_members(cgroup, &mut members);
-        }
+        let walks = self.walked <= FEW_CGROUPS || self.scans.is_multiple_of(RECHECK_SCANS);
+        let members = if walks { self.walk() } else { HashSet::new() };
         let mut present = members.clone();
-        if self.all || !self.comms.is_empty() {
+        if self.all || !self.comms.is_empty() || self.walked > FEW_CGROUPS {
             present.extend(every_pid());
         }
         present.remove(&std::process::id());
@@ -97,6 +104,7 @@ impl Discovery {
             if !selected && !is_due_for_recheck(pid, since_scan, self.scans) {
                 continue;
             }
+            let selected = selected || !walks && self.cgroups.iter().any(|it| it.holds(pid));
             let Some(comm) = user_process_name(pid) else { continue };
             if selected || self.name_matches(pid, &comm) {
                 self.seen.insert(pid, Seen::Settled);
@@ -106,6 +114,18 @@ impl Discovery {
         found.sort_unstable();
         found.dedup();
         found
+    }
+
+    /// A cgroup may vanish at any moment, and come back when its service restarts.
+    fn walk(&mut self) -> HashSet<u32> {
+        let walks = Vec::from_iter(self.cgroups.iter().map(Location::walk));
+        self.walked = walks.iter().map(|(_, count)| count).sum();
+        walks.into_iter().flat_map(|(pids, _)| pids).collect()
+    }
+
+    /// Those that the selector names.
+    pub(super) fn cgroups(&self) -> &[Location] {
+        &self.cgroups
     }
 
     /// Call when a process has ended, so that the next one with its pid is found.
@@ -138,36 +158,6 @@ pub(super) fn user_process_name(pid: u32) -> Option<String> {
 fn every_pid() -> impl Iterator<Item = u32> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-}
-
-/// A cgroup may vanish at any moment, and come back when its service restarts.
-fn add_members(cgroup: &Path, members: &mut HashSet<u32>) {
-    let procs = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
-    // A process outside our pid namespace is listed as 0.
-    members
-        .extend(procs.lines().filter_map(|line| line.parse().ok()).filter(|&pid: &u32| pid != 0));
-    for entry in fs::read_dir(cgroup).into_iter().flatten().flatten() {
-        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            add_members(&entry.path(), members);
-        }
-    }
-}
-
-fn cgroup_dir(path: &Path) -> Result<PathBuf> {
-    if path.join("cgroup.procs").exists() {
-        return Ok(path.to_owned());
-    }
-    let mounts = procfs::process::Process::myself()?.mountinfo()?;
-    let root = mounts.into_iter().find(|mount| mount.fs_type == "cgroup2");
-    let root = root.context("cgroup v2 is not mounted")?.mount_point;
-    let dir = root.join(path.strip_prefix("/").unwrap_or(path));
-    ensure!(
-        dir.join("cgroup.procs").exists(),
-        "{} is not a cgroup, neither as a directory nor under {}",
-        path.display(),
-        root.display()
-    );
-    Ok(dir)
 }
 
 #[cfg(test)]

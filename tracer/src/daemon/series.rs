@@ -24,6 +24,11 @@ pub struct Figures {
     pub reserved: u64,
     pub committed: u64,
     pub resident: Option<u64>,
+    pub pss: Option<u64>,
+    pub private_dirty: Option<u64>,
+    pub swap: Option<u64>,
+    pub lazy_free: Option<u64>,
+    pub huge: Option<u64>,
     pub malloc_bytes: Option<u64>,
     pub malloc_blocks: Option<u64>,
     /// Peaks do not add up, so a sum has none.
@@ -40,6 +45,11 @@ impl Figures {
             reserved: usage.mmap.reserved,
             committed: usage.mmap.committed,
             resident: usage.mmap.resident,
+            pss: usage.mmap.pss,
+            private_dirty: usage.mmap.private_dirty,
+            swap: usage.mmap.swap,
+            lazy_free: usage.mmap.lazy_free,
+            huge: usage.mmap.huge,
             malloc_bytes: malloc.bytes,
             malloc_blocks: malloc.count,
             committed_peak: Some(usage.mmap.peak_committed),
@@ -54,6 +64,11 @@ impl Figures {
             reserved: self.reserved.saturating_add(other.reserved),
             committed: self.committed.saturating_add(other.committed),
             resident: add(self.resident, other.resident),
+            pss: add(self.pss, other.pss),
+            private_dirty: add(self.private_dirty, other.private_dirty),
+            swap: add(self.swap, other.swap),
+            lazy_free: add(self.lazy_free, other.lazy_free),
+            huge: add(self.huge, other.huge),
             malloc_bytes: add(self.malloc_bytes, other.malloc_bytes),
             malloc_blocks: add(self.malloc_blocks, other.malloc_blocks),
             committed_peak: None,
@@ -63,7 +78,8 @@ impl Figures {
 
     /// A library's malloc bytes are resident under `Allocator`, yet they must keep it listed.
     fn weight(&self) -> u64 {
-        self.resident.unwrap_or(self.committed).max(self.malloc_bytes.unwrap_or(0))
+        let others = [self.malloc_bytes, self.swap, self.huge].into_iter().flatten();
+        others.fold(self.resident.unwrap_or(self.committed), u64::max)
     }
 }
 

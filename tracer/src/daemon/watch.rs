@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use super::cgroups::Cgroups;
 use super::growth::Growth;
 use super::incident::{Incident, Incidents};
 use super::metrics::Events;
@@ -16,6 +17,7 @@ use super::resident::{Freshness, Totals};
 use super::series::label;
 use super::{placement, workload};
 use crate::model::finding::Finding;
+use crate::model::host::HostMemory;
 use crate::model::snapshot::{Level, Placement, Snapshot};
 use crate::tracing::{Depth, Plan, Tracer};
 
@@ -81,12 +83,19 @@ pub struct Watch {
     /// How a process is traced unless something asks for more.
     pub plan: Plan,
     state: Mutex<State>,
+    cgroups: Mutex<Cgroups>,
     replanning: Mutex<()>,
 }
 
 impl Watch {
-    pub fn new(tracer: Tracer, plan: Plan) -> Self {
-        Self { tracer, plan, state: Mutex::default(), replanning: Mutex::default() }
+    pub fn new(tracer: Tracer, plan: Plan, cgroups: Cgroups) -> Self {
+        let cgroups = Mutex::new(cgroups);
+        Self { tracer, plan, state: Mutex::default(), cgroups, replanning: Mutex::default() }
+    }
+
+    /// Files are read while this is held, so never take it while holding `state`.
+    pub fn cgroups(&self) -> MutexGuard<'_, Cgroups> {
+        self.cgroups.lock().expect("no panic holds the cgroups")
     }
 
     /// Never hold this across a call to the tracer: `/healthz` takes it on the servers' thread.
@@ -128,6 +137,12 @@ impl Watch {
         let is_known = |watched: &mut Watched| {
             watched.workload.is_some() && watched.placement.as_ref() == Some(&placement)
         };
+        if self
+            .with(pid, |watched| watched.placement.as_ref() != Some(&placement))
+            .is_ok_and(|moved| moved)
+        {
+            self.cgroups().place(pid);
+        }
         if self.with(pid, is_known).is_ok_and(|known| !known) {
             let workload = placement.container.as_deref().and_then(workload::of);
             let _ = self.with(pid, |it| (it.placement, it.workload) = (Some(placement), workload));
@@ -143,6 +158,7 @@ impl Watch {
         self.tracer.attach(pid, self.plan)?;
         let workload = placement.as_ref().and_then(|it| workload::of(it.container.as_ref()?));
         let watched = Watched { placement, workload, first_scan: scan, ..Watched::default() };
+        self.cgroups().place(pid);
         self.state().processes.insert(pid, watched);
         Ok(())
     }
@@ -191,9 +207,10 @@ impl Watch {
                 let mut snapshot = self.tracer.snapshot(None, depth)?;
                 snapshot.processes.retain(|process| !process.exited);
                 snapshot.processes.iter_mut().for_each(|process| process.regions = None);
-                snapshot
+                Snapshot { host_memory: host_memory(), ..snapshot }
             }
         };
+        snapshot.cgroups = self.cgroups().report(pid);
         let state = self.state();
         for process in &mut snapshot.processes {
             process.placement = state.processes.get(&process.pid).and_then(|w| w.placement.clone());
@@ -250,4 +267,8 @@ impl Watch {
             let _ = self.tracer.snapshot(Some(&[pid]), depth);
         }
     }
+}
+
+pub fn host_memory() -> Option<HostMemory> {
+    HostMemory::from_meminfo(&std::fs::read_to_string("/proc/meminfo").ok()?)
 }

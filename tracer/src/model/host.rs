@@ -1,7 +1,5 @@
 //! The host's memory as /proc/meminfo has it, in parts that add up.
 
-#![allow(dead_code, reason = "the daemon is about to use the rest")]
-
 use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};

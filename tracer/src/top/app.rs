@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use super::history::History;
 use super::rows::{self, Column, Row};
 use super::source::News;
+use super::tree;
 use crate::daemon::incident::Incident;
 use crate::model::snapshot::{Process, Snapshot};
 
@@ -24,6 +25,8 @@ pub struct App {
     /// By process key.
     categories: HashMap<u64, History>,
     sites: HashMap<u64, History>,
+    /// Every process has a row of its own, in place of the tree.
+    pub is_flat: bool,
     pub mode: Mode,
     /// The process whose census is on screen, as it was then.
     pub census: Option<Box<Process>>,
@@ -89,7 +92,12 @@ impl App {
             let categories =
                 process.categories.iter().map(|c| (rows::key(&c.name), c.usage.committed));
             let total = (rows::TOTAL, process.total.usage.committed);
-            record(self.categories.entry(key), at, categories.chain([total]));
+            let footprint = process.footprint.filter(|_| !process.exited).map_or(0, |it| it.bytes);
+            record(
+                self.categories.entry(key),
+                at,
+                categories.chain([total, (tree::FOOTPRINT, footprint)]),
+            );
             if let Some(sites) = &process.sites {
                 record(
                     self.sites.entry(key),
@@ -133,12 +141,26 @@ impl App {
         &mut self.views[self.depth()]
     }
 
+    /// A filter or an order applies to single processes, so either ends the tree.
+    fn shows_tree(&self) -> bool {
+        let (view, processes) = (self.view(), &self.snapshot.processes);
+        let is_plain = view.sort.is_none() && !view.inverted && view.filter.is_empty();
+        let has_pss = processes.iter().any(|process| process.footprint.is_some());
+        self.depth() == 0 && !self.is_flat && is_plain && processes.len() > 1 && has_pss
+    }
+
     pub fn columns(&self) -> &'static [Column] {
+        if self.shows_tree() {
+            return tree::COLUMNS;
+        }
         [rows::PROCESS_COLUMNS, rows::CATEGORY_COLUMNS, rows::SITE_COLUMNS][self.depth()]
     }
 
     /// Filtered and sorted.
     pub fn rows(&self) -> Vec<Row<'_>> {
+        if self.shows_tree() {
+            return tree::rows(&self.snapshot.processes, &self.categories).unwrap_or_default();
+        }
         let view = self.view();
         let mut rows = self.all_rows().unwrap_or_default();
         let wanted = view.filter.to_lowercase();

@@ -8,7 +8,7 @@ use ratatui::widgets::{Block, Borders, Paragraph, Table, TableState, Wrap};
 
 use super::app::{App, Mode};
 use super::rows::{Column, Row};
-use super::{census, incidents, keys};
+use super::{census, incidents, keys, tree};
 use crate::model::printable;
 use crate::model::scale::human;
 use crate::model::snapshot::{Level, Process};
@@ -75,7 +75,10 @@ fn heading(app: &App, selected: Option<&Row>) -> Paragraph<'static> {
 
     let mut facts = match app.entered() {
         Some(process) => totals(process),
-        None => vec![format!("processes {}", snapshot.processes.len())],
+        None => {
+            let count = format!("processes {}", snapshot.processes.len());
+            [count].into_iter().chain(tree::total(&snapshot.processes)).collect()
+        }
     };
     facts.extend(selected.map(|row| {
         let seconds = elapsed(row.trend.0.since, snapshot.taken_at).as_secs();

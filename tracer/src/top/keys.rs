@@ -19,7 +19,7 @@ pub const BAR: [(&str, &str); 9] = [
     ("F10", "Quit"),
 ];
 
-pub const HELP: [(&str, &str); 14] = [
+pub const HELP: [(&str, &str); 15] = [
     ("Up Down k j", "move; PgUp, PgDn, Home and End go further"),
     ("Enter Right", "open: a process's categories, a category's sites"),
     ("Left Esc", "go back; Esc first clears a filter"),
@@ -27,6 +27,7 @@ pub const HELP: [(&str, &str); 14] = [
     ("F6 > <", "sort by the next or the previous column"),
     ("M", "sort by size again"),
     ("I", "invert the order"),
+    ("t", "list every process, or go back to the tree of like workers"),
     ("F2 b", "set the baseline that GROWTH counts from"),
     ("F8 +", "raise the level: maps, summary, detail (slows malloc)"),
     ("F7 -", "lower the level"),
@@ -75,6 +76,7 @@ fn browse(app: &mut App, code: KeyCode) -> Option<Order> {
         F(6) | Char('>' | '.') => sort(app, |now| now.map_or(0, |now| (now + 1) % columns)),
         Char('<' | ',') => sort(app, |now| (now.unwrap_or(0) + columns - 1) % columns),
         Char('M') => (app.view_mut().sort, app.view_mut().inverted) = (None, false),
+        Char('t') => app.is_flat ^= true,
         Char('I') => app.view_mut().inverted ^= true,
         F(2) | Char('b') => {
             app.set_baseline();

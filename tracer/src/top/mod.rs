@@ -10,6 +10,7 @@ mod rows;
 mod source;
 #[cfg(test)]
 mod tests;
+mod tree;
 
 use std::io::{IsTerminal, stdin, stdout};
 use std::time::Duration;

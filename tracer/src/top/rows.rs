@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::history::History;
+use crate::model::diff::Pair;
 use crate::model::printable;
 use crate::model::scale::{human, human_delta};
 use crate::model::site::{Site, SiteKind, Verdict};
@@ -15,11 +16,11 @@ pub struct Column {
     pub width: Option<u16>,
 }
 
-const fn column(title: &'static str, width: u16) -> Column {
+pub const fn column(title: &'static str, width: u16) -> Column {
     Column { title, width: Some(width) }
 }
 
-const GROWTH: Column = column("GROWTH", 9);
+pub const GROWTH: Column = column("GROWTH", 9);
 
 pub const PROCESS_COLUMNS: &[Column] = &[
     column("PID", 7),
@@ -74,16 +75,16 @@ pub struct Cell {
 }
 
 impl Cell {
-    fn words(text: &str) -> Self {
+    pub fn words(text: &str) -> Self {
         Self { text: printable(text), number: None }
     }
 
-    fn size(bytes: Option<u64>, mark: &str) -> Self {
+    pub fn size(bytes: Option<u64>, mark: &str) -> Self {
         let text = bytes.map_or("-".into(), |bytes| format!("{mark}{}", human(bytes)));
         Self { text, number: Some(bytes.map_or(-1, i128::from)) }
     }
 
-    fn count(count: u64, mark: &str) -> Self {
+    pub fn count(count: u64, mark: &str) -> Self {
         // Never cut off in a narrow column.
         let text = match count {
             ..10_000_000 => format!("{mark}{count}"),
@@ -93,7 +94,10 @@ impl Cell {
     }
 
     fn growth(history: &History, key: u64, mark: &str) -> Self {
-        let bytes = history.growth(key);
+        Self::change(history.growth(key), mark)
+    }
+
+    pub fn change(bytes: Pair<u64>, mark: &str) -> Self {
         Self {
             text: format!("{mark}{}", human_delta(bytes.before, bytes.after)),
             number: Some(bytes.delta()),
@@ -137,7 +141,7 @@ pub fn process<'a>(process: &'a Process, history: &'a History) -> Row<'a> {
         key: process_key(process),
         cells: vec![
             Cell::count(process.pid.into(), ""),
-            Cell::words(&process.comm),
+            Cell::words(process.title.as_ref().unwrap_or(&process.comm)),
             Cell::words(&level),
             Cell::size(process.total.resident, ""),
             Cell::size(Some(total.committed), ""),

@@ -7,6 +7,7 @@ use super::*;
 use crate::model::snapshot::Level;
 use crate::render::tests::census::sample_with_census;
 use crate::render::tests::sample;
+use crate::render::tests::several::database;
 
 fn started() -> App {
     let mut app = App::default();
@@ -109,4 +110,23 @@ fn old_figures_and_a_vanished_process_are_announced() {
     assert!(screen(&mut app, 80, 24).contains("Not updating: no daemon"));
     app.receive(Default::default());
     assert!(screen(&mut app, 80, 24).contains("no longer watched"));
+}
+
+#[test]
+fn several_processes_open_as_a_tree_and_each_can_still_be_reached() {
+    let mut app = App::default();
+    app.receive(database());
+    let mut later = database();
+    later.processes[2..4].iter_mut().for_each(|it| it.footprint.as_mut().unwrap().bytes += 1 << 20);
+    app.receive(later);
+    assert_eq!(column(&app, 0), ["1", "30", "", "2"]);
+    assert_eq!(
+        (&*column(&app, 1)[2], &*column(&app, 5)[2]),
+        ("  8 x postgres: app shop", "+2.0MB")
+    );
+    assert!(screen(&mut app, 80, 24).contains("processes 11, 209MB in all (PSS)"));
+    typing(&mut app, "t");
+    assert_eq!(app.rows().len(), 11);
+    typing(&mut app, "t/0.0.12\n");
+    assert_eq!(column(&app, 0), ["12"]);
 }

@@ -13,6 +13,7 @@ use nmt_trace_tests::{
 use super::measure::{cpu_time, kernel_bytes, median, megabytes, table};
 
 const PROCESSES: usize = 1000;
+const CGROUPS: usize = 200;
 /// A little over the 30 s in which the daemon does each of its periodic chores.
 const QUIET: Duration = Duration::from_secs(32);
 const SCRAPES: usize = 7;
@@ -39,10 +40,15 @@ fn allow_many_files() -> Result<()> {
 pub fn thousand() -> Result<()> {
     allow_many_files()?;
     let cgroup = Cgroup::create();
-    let mut huge = Subject::start(cgroup.enter(Program::new("service.c").command().arg("huge")));
+    let services =
+        Vec::from_iter((0..CGROUPS).map(|number| cgroup.child(&format!("s{number}.service"))));
+    let mut huge =
+        Subject::start(services[0].enter(Program::new("service.c").command().arg("huge")));
     huge.step();
     let idlers = IDLERS.split(',').cycle().take(PROCESSES - 1);
-    let _idlers = Vec::from_iter(idlers.map(|line| idler(&cgroup, line)));
+    let _idlers = Vec::from_iter(
+        idlers.zip(services.iter().cycle()).map(|(line, service)| idler(service, line)),
+    );
 
     let started = Instant::now();
     let daemon = Daemon::on(&cgroup, &[]);
@@ -70,7 +76,9 @@ pub fn thousand() -> Result<()> {
 
     let programs = IDLERS.split(',').count() + 1;
     table(&[
-        &format!("{PROCESSES} processes of {programs} programs, one with 8 GiB"),
+        &format!(
+            "{PROCESSES} processes of {programs} programs in {CGROUPS} cgroups, one with 8 GiB"
+        ),
         "Measured",
         "Goal",
     ]);

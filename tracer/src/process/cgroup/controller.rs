@@ -111,8 +111,11 @@ pub(super) fn read(location: &Location) -> Option<Charge> {
     } else {
         parts.extend(number(directory, "memory.kmem.usage_in_bytes").map(|it| (Part::Kernel, it)));
         outside.extend(stat.get("swap").map(|bytes| (Part::Swap, bytes)));
-        // The counter stays at 0 unless sockets were given a limit of their own.
-        let sockets = number(directory, "memory.kmem.tcp.usage_in_bytes").filter(|&it| it != 0);
+        // Sockets are counted only once they have been given a limit of their own.
+        let has_limit =
+            number(directory, "memory.kmem.tcp.limit_in_bytes").is_some_and(|it| it < UNLIMITED);
+        let sockets =
+            number(directory, "memory.kmem.tcp.usage_in_bytes").filter(|&it| has_limit || it != 0);
         outside.extend(sockets.map(|bytes| (Part::Sockets, bytes)));
     }
     add_up_to(current, &mut parts, Part::Other);

@@ -53,7 +53,7 @@ impl Hierarchies {
             return Ok(self.locate(&path.unwrap_or(directory.clone()), directory));
         }
         let path = Path::new("/").join(name);
-        let candidates = [self.directory(Some("memory"), &path), self.directory(None, &path)];
+        let candidates = [self.directory(None, &path), self.directory(Some("memory"), &path)];
         match candidates.into_iter().flatten().find(is_cgroup) {
             Some(directory) => Ok(self.locate(&path, directory)),
             None if self.0.is_empty() => bail!("no cgroup file system is mounted"),
@@ -67,12 +67,13 @@ impl Hierarchies {
     /// The cgroup that is charged for the process's memory. None for the root, which is the host.
     /// None too for the cgroup that we run in, whose growth would be ours.
     pub fn of_other_process(&self, pid: u32) -> Option<Location> {
-        let of = |process: &str| {
-            self.of_listing(&String::from_utf8_lossy(
-                &fs::read(format!("/proc/{process}/cgroup")).ok()?,
-            ))
-        };
-        of(&pid.to_string()).filter(|location| Some(location) != of("self").as_ref())
+        self.of_process(&pid.to_string()).filter(|it| Some(it) != self.of_process("self").as_ref())
+    }
+
+    /// `process` is a pid or `self`.
+    pub(super) fn of_process(&self, process: &str) -> Option<Location> {
+        let listing = fs::read(format!("/proc/{process}/cgroup")).ok()?;
+        self.of_listing(&String::from_utf8_lossy(&listing))
     }
 
     pub(super) fn of_listing(&self, listing: &str) -> Option<Location> {
@@ -128,20 +129,39 @@ impl Hierarchies {
 impl Location {
     /// With those of the cgroups below it. Empty once it has vanished.
     pub fn processes(&self) -> BTreeSet<u32> {
-        let (mut pids, mut directories) = (BTreeSet::new(), vec![self.directory.clone()]);
+        self.walk().0
+    }
+
+    /// The same, and how many cgroups had to be read for that.
+    pub fn walk(&self) -> (BTreeSet<u32>, usize) {
+        let (mut pids, mut directories, mut count) =
+            (BTreeSet::new(), vec![self.directory.clone()], 0);
         while let Some(directory) = directories.pop() {
-            let listed = fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
-            pids.extend(listed.lines().filter_map(|line| line.parse::<u32>().ok()));
+            count += 1;
+            pids.extend(listed_in(&directory));
             let entries = fs::read_dir(directory).into_iter().flatten().flatten();
             let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
             directories.extend(below.map(|entry| entry.path()));
         }
-        // A process outside our pid namespace is listed as 0.
-        pids.remove(&0);
-        pids
+        (pids, count)
+    }
+
+    /// Whether the process is in it or below it, without a walk.
+    pub fn holds(&self, pid: u32) -> bool {
+        let listing = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+        let paths = listing.lines().filter_map(|line| line.splitn(3, ':').nth(2));
+        // Another hierarchy may have a cgroup of the same path.
+        let mut below = paths.filter_map(|path| Path::new(path).strip_prefix(&self.path).ok());
+        below.any(|below| listed_in(&self.directory.join(below)).contains(&pid))
     }
 
     pub fn exists(&self) -> bool {
         self.directory.join("cgroup.procs").exists()
     }
+}
+
+fn listed_in(directory: &Path) -> Vec<u32> {
+    let listed = fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
+    // A process outside our pid namespace is listed as 0.
+    listed.lines().filter_map(|line| line.parse().ok()).filter(|&pid| pid != 0).collect()
 }

@@ -1,7 +1,5 @@
 //! Reading cgroups, v1 and v2: their processes, their memory, and what holds it. Nothing is written.
 
-#![allow(dead_code, reason = "the daemon is about to use the rest")]
-
 mod controller;
 mod descriptors;
 mod location;
@@ -14,3 +12,9 @@ mod tmpfs;
 
 pub use location::{Hierarchies, Location};
 pub use monitor::Monitor;
+
+/// What is left under the limit of the cgroup that we run in. None if it has no limit.
+#[allow(dead_code, reason = "the census is about to call it")]
+pub fn own_room() -> Option<u64> {
+    controller::read(&Hierarchies::read().ok()?.of_process("self")?)?.room
+}

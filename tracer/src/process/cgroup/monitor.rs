@@ -6,12 +6,16 @@ use std::time::{Duration, Instant};
 use super::controller;
 use super::location::Location;
 use super::survey::{self, Survey};
-use crate::model::cgroup::{Causes, Cgroup, Charge, OomKill};
+use crate::model::cgroup::{Causes, Cgroup, Charge, Growth, OomKill};
 use crate::model::findings::cgroup::History;
 
 /// Surveys take at most about this fraction of the time.
 const SURVEY_SHARE: u32 = 50;
 const SURVEY_TIME: Duration = Duration::from_secs(1);
+/// How long an OOM kill stays a finding.
+const KILL_SHOWN: Duration = Duration::from_secs(3600);
+/// A kill may show in the counters this long before its process has ended and been reaped.
+const JUST_NOW: Duration = Duration::from_secs(30);
 const CAUSES_SHOWN: usize = 5;
 
 pub struct Monitor {
@@ -20,7 +24,8 @@ pub struct Monitor {
     charge: Charge,
     history: History,
     has_vanished: bool,
-    oom_kill: Option<OomKill>,
+    /// With when it was seen.
+    oom_kill: Option<(OomKill, Instant)>,
     first_causes: Option<Causes>,
     survey: Option<Survey>,
     /// A survey runs on a thread of its own, since a target's file system may hang.
@@ -52,6 +57,10 @@ impl Monitor {
         self.has_vanished
     }
 
+    pub fn growth(&self) -> Option<Growth> {
+        self.history.growth(self.charge.room)
+    }
+
     /// How far the charge has moved since the last reading. It is cheap to ask.
     pub fn drift(&self) -> Option<u64> {
         Some(controller::current(&self.location)?.abs_diff(self.charge.current?))
@@ -67,16 +76,22 @@ impl Monitor {
             let hit_limit = self.charge.limit_hits > earlier.limit_hits || earlier.is_near_limit();
             let fullest = std::cmp::max_by_key(earlier, self.charge.clone(), Charge::needed);
             let at_limit = fullest.limit.is_some() && hit_limit;
-            self.oom_kill = Some(OomKill { at_limit, charge: fullest });
+            self.oom_kill = Some((OomKill { at_limit, charge: fullest }, Instant::now()));
         }
         self.history.record(&self.with_uncounted());
     }
 
     /// Starts to look at what `pids` hold, unless it is too soon after the last time.
     pub fn survey_if_rested(&mut self, pids: impl FnOnce(&Location) -> Vec<u32>) {
-        if self.rested_at <= Instant::now() {
+        if self.is_rested() {
             self.survey(pids(&self.location), Duration::ZERO);
         }
+    }
+
+    /// Enough time has passed since the last survey ended, for how long it took.
+    pub fn is_rested(&mut self) -> bool {
+        self.collect_survey(Duration::ZERO);
+        self.rested_at <= Instant::now()
     }
 
     /// Starts to look at what `pids` hold, and waits up to `patience` for the result.
@@ -120,7 +135,7 @@ impl Monitor {
 
     /// As of the last reading.
     pub fn report(&self) -> Cgroup {
-        self.report_of(self.with_uncounted(), self.oom_kill.clone())
+        self.report_of(self.with_uncounted(), self.oom_kill_within(KILL_SHOWN))
     }
 
     /// As it stood when the OOM killer ended one of its processes, which has just happened.
@@ -129,8 +144,12 @@ impl Monitor {
         // A cgroup may be removed with its last process, and its counters with it.
         let last =
             || OomKill { at_limit: self.charge.is_near_limit(), charge: self.charge.clone() };
-        let kill = self.oom_kill.clone().filter(|_| !self.has_vanished).unwrap_or_else(last);
+        let kill = self.oom_kill_within(JUST_NOW).unwrap_or_else(last);
         self.report_of(kill.charge.clone(), kill.charge.current.map(|_| kill))
+    }
+
+    fn oom_kill_within(&self, age: Duration) -> Option<OomKill> {
+        self.oom_kill.clone().filter(|(_, seen_at)| seen_at.elapsed() < age).map(|(kill, _)| kill)
     }
 
     fn report_of(&self, charge: Charge, oom_kill: Option<OomKill>) -> Cgroup {

@@ -33,6 +33,13 @@ impl Cgroup {
         }
     }
 
+    /// Its most important finding of this kind, in words that may be served over HTTP.
+    pub(crate) fn public_finding(&self, kind: FindingKind) -> Option<Finding> {
+        let mut public = self.clone();
+        public.remove_names();
+        public.findings.into_iter().find(|finding| finding.kind == kind)
+    }
+
     fn growing(&self, part: Part, rise: PartGrowth, growth: &Growth) -> Finding {
         let rate = per_hour(rise.bytes, growth.duration());
         let kind = match part {
