@@ -41,7 +41,10 @@ fn a_page_of_many_processes_opens_with_their_shared_finding_and_its_largest_proc
         process
     }));
     let mut page = Page::of(&[&snapshot]);
-    assert_eq!(page.texts("nav p"), ["leak of 10.0MB in 2 processes. Most in shop (109) It grows."]);
+    assert_eq!(
+        page.texts("nav p"),
+        ["leak of 10.0MB in 2 processes. Most in shop (109) It grows."]
+    );
     assert_eq!(page.texts("article h2"), ["shop (109)", "shop (101)", "shop (100)"]);
     let target = page.evaluate("document.querySelector('nav p a').hash");
     assert_eq!(page.text(&format!("{} h2", target.as_str().unwrap())), "shop (109)");

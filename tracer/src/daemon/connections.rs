@@ -73,9 +73,9 @@ impl Outbox {
 /// Runs blocking jobs one at a time and rests between them, so that a flood of requests leaves
 /// the tracer's state free for its events.
 #[derive(Clone, Default)]
-pub struct Turns(Arc<Mutex<()>>);
+pub struct SerialExecutor(Arc<Mutex<()>>);
 
-impl Turns {
+impl SerialExecutor {
     const LONGEST_REST: Duration = Duration::from_millis(250);
 
     pub async fn run<T: Send + 'static>(

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 
-use super::connections::{self, REQUEST_TIMEOUT, Turns};
+use super::connections::{self, REQUEST_TIMEOUT, SerialExecutor};
 use super::protocol::{IncidentsReply, LaterRequest, Reply, Request};
 use super::watch::{NotWatched, Watch};
 
@@ -15,10 +15,10 @@ const MAX_REQUEST_BYTES: u64 = 4096;
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(120);
 
 pub async fn serve(listener: UnixListener, watch: Arc<Watch>) {
-    let turns = Turns::default();
+    let executor = SerialExecutor::default();
     connections::serve(CONNECTION_LIFETIME, async || {
         let (mut stream, _) = listener.accept().await?;
-        let (watch, turns) = (watch.clone(), turns.clone());
+        let (watch, executor) = (watch.clone(), executor.clone());
         Ok(async move {
             let line = read_request(&mut stream).await;
             if let Ok(Ok(LaterRequest::Incidents)) = line.as_deref().map(serde_json::from_slice) {
@@ -30,11 +30,11 @@ pub async fn serve(listener: UnixListener, watch: Arc<Watch>) {
             let reply = match line.and_then(parse) {
                 // Lowering a level must not wait behind a slow report.
                 Ok(request @ Request::SetLevel { .. }) => {
-                    Turns::default().run(move || answer(&watch, request)).await
+                    SerialExecutor::default().run(move || answer(&watch, request)).await
                 }
                 Ok(request) => {
                     let job = move || answer(&watch, request).map_err(|it| explain(&watch, it));
-                    turns.run(job).await
+                    executor.run(job).await
                 }
                 Err(error) => Err(error),
             };

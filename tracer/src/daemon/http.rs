@@ -17,7 +17,7 @@ use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 
-use super::connections::{self, Outbox, REQUEST_TIMEOUT, Turns};
+use super::connections::{self, Outbox, REQUEST_TIMEOUT, SerialExecutor};
 use super::metrics;
 use super::security::Security;
 use super::series::Limits;
@@ -35,8 +35,8 @@ struct Server {
     watch: Arc<Watch>,
     limits: Limits,
     /// Apart, so that a slow profile delays no scrape.
-    overview_turns: Turns,
-    detail_turns: Turns,
+    overview_executor: SerialExecutor,
+    detail_executor: SerialExecutor,
     /// Apart too, so that slow readers of other pages cannot refuse a scrape.
     metrics_outbox: Outbox,
     outbox: Outbox,
@@ -47,8 +47,8 @@ pub async fn serve(listener: TcpListener, watch: Arc<Watch>, limits: Limits, sec
     let server = Server {
         watch,
         limits,
-        overview_turns: Turns::default(),
-        detail_turns: Turns::default(),
+        overview_executor: SerialExecutor::default(),
+        detail_executor: SerialExecutor::default(),
         metrics_outbox: Outbox::default(),
         outbox: Outbox::default(),
         overview: Default::default(),
@@ -132,7 +132,7 @@ async fn health(State(server): Shared) -> (StatusCode, &'static str) {
 
 async fn scrape(State(server): Shared) -> Response {
     respond(
-        server.overview_turns.clone(),
+        server.overview_executor.clone(),
         server.metrics_outbox.clone(),
         metrics::CONTENT_TYPE,
         move || {
@@ -145,21 +145,21 @@ async fn scrape(State(server): Shared) -> Response {
 }
 
 async fn incidents(State(server): Shared) -> Response {
-    respond(server.overview_turns.clone(), server.outbox.clone(), JSON, move || {
+    respond(server.overview_executor.clone(), server.outbox.clone(), JSON, move || {
         Ok(serde_json::to_vec(&server.watch.incidents())?)
     })
     .await
 }
 
 async fn processes(State(server): Shared) -> Response {
-    respond(server.overview_turns.clone(), server.outbox.clone(), JSON, move || {
+    respond(server.overview_executor.clone(), server.outbox.clone(), JSON, move || {
         Ok(serde_json::to_vec(&*server.overview()?)?)
     })
     .await
 }
 
 async fn process(State(server): Shared, Path(pid): Path<u32>) -> Response {
-    respond(server.detail_turns.clone(), server.outbox.clone(), JSON, move || {
+    respond(server.detail_executor.clone(), server.outbox.clone(), JSON, move || {
         Ok(serde_json::to_vec(&server.with_sites(Some(pid))?)?)
     })
     .await
@@ -172,7 +172,7 @@ struct ProfileQuery {
 
 async fn profile(State(server): Shared, Query(query): Query<ProfileQuery>) -> Response {
     respond(
-        server.detail_turns.clone(),
+        server.detail_executor.clone(),
         server.outbox.clone(),
         "application/octet-stream",
         move || {
@@ -184,12 +184,12 @@ async fn profile(State(server): Shared, Query(query): Query<ProfileQuery>) -> Re
 }
 
 async fn respond(
-    turns: Turns,
+    executor: SerialExecutor,
     outbox: Outbox,
     content_type: &'static str,
     body: impl FnOnce() -> Result<Vec<u8>> + Send + 'static,
 ) -> Response {
-    match turns.run(body).await.map(|body| outbox.admit(body)) {
+    match executor.run(body).await.map(|body| outbox.admit(body)) {
         Ok(Some(body)) => ([(header::CONTENT_TYPE, content_type)], body).into_response(),
         Ok(None) => (StatusCode::SERVICE_UNAVAILABLE, "too many answers are waiting to be read\n")
             .into_response(),

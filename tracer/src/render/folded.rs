@@ -24,7 +24,7 @@ impl Folded {
     pub fn diff(before: &Snapshot, after: &Snapshot, view: View) -> Self {
         let processes = compare(before, after);
         Self::fold(
-            processes.iter().map(|books| (books.process, stacks::of_diff(books))),
+            processes.iter().map(|compared| (compared.process, stacks::of_diff(compared))),
             true,
             view,
         )

@@ -45,13 +45,13 @@ pub fn of_process(process: &Process) -> Vec<Stack<'_>> {
     collect(&ProcessDiff::unchanged(process), sites)
 }
 
-pub fn of_diff<'a>(books: &ProcessDiff<'a>) -> Vec<Stack<'a>> {
-    let sites = books.sites.as_ref();
-    collect(books, sites.map(|sites| sites.iter().map(|diff| (diff.site, diff.usage.clone()))))
+pub fn of_diff<'a>(compared: &ProcessDiff<'a>) -> Vec<Stack<'a>> {
+    let sites = compared.sites.as_ref();
+    collect(compared, sites.map(|sites| sites.iter().map(|diff| (diff.site, diff.usage.clone()))))
 }
 
 fn collect<'a>(
-    books: &ProcessDiff<'a>,
+    compared: &ProcessDiff<'a>,
     sites: Option<impl Iterator<Item = (&'a Site, Pair<Usage>)>>,
 ) -> Vec<Stack<'a>> {
     let mut stacks: Vec<Stack> = match sites {
@@ -63,7 +63,7 @@ fn collect<'a>(
                 usage,
             })
             .collect(),
-        None => (books.categories.iter())
+        None => (compared.categories.iter())
             .flat_map(|category| [SiteKind::Malloc, SiteKind::Mmap].map(|kind| (kind, category)))
             .map(|(kind, whole)| Stack {
                 kind,
@@ -74,7 +74,7 @@ fn collect<'a>(
             .collect(),
     };
     // The malloc stacks hold the same bytes as the allocator's mappings.
-    if books.total.after.malloc.bytes.is_some() {
+    if compared.total.after.malloc.bytes.is_some() {
         stacks
             .retain(|stack| stack.kind == SiteKind::Malloc || stack.category != builtin::ALLOCATOR);
     }

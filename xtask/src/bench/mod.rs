@@ -11,6 +11,7 @@ mod page;
 mod pairs;
 mod programs;
 mod redis;
+mod series;
 mod startup;
 mod stress;
 mod syscalls;
@@ -35,6 +36,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("javac", jvm::javac),
     ("jvm-storm", jvm::storm),
     ("stress", stress::run),
+    ("series", series::run),
     ("page", page::run),
     ("census", census::one_gigabyte),
     ("census-10gb", census::ten_gigabytes),

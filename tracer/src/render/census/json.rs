@@ -6,9 +6,9 @@ use crate::model::diff::ProcessDiff;
 use crate::model::diff::census::CensusDiff;
 
 /// None unless both sides have a census.
-pub fn diff(books: &ProcessDiff) -> Option<Value> {
+pub fn diff(compared: &ProcessDiff) -> Option<Value> {
     let (before, after) =
-        (books.sides.before?.census.as_ref()?, books.sides.after?.census.as_ref()?);
+        (compared.sides.before?.census.as_ref()?, compared.sides.after?.census.as_ref()?);
     let diff = CensusDiff::between(before, after);
     let heaps = diff.heaps.iter().map(|heap| {
         json!({

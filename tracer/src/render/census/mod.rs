@@ -63,9 +63,9 @@ const fn count(title: &'static str) -> Column {
 }
 
 /// The census of a process, against its baseline's if `is_diff` and that has one.
-pub fn of<'a>(books: &ProcessDiff<'a>, is_diff: bool) -> Option<CensusDiff<'a>> {
-    let census = books.sides.after?.census.as_ref()?;
-    Some(match books.sides.before.and_then(|old| old.census.as_ref()).filter(|_| is_diff) {
+pub fn of<'a>(compared: &ProcessDiff<'a>, is_diff: bool) -> Option<CensusDiff<'a>> {
+    let census = compared.sides.after?.census.as_ref()?;
+    Some(match compared.sides.before.and_then(|old| old.census.as_ref()).filter(|_| is_diff) {
         Some(before) => CensusDiff::between(before, census),
         None => CensusDiff::of(census),
     })

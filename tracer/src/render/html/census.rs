@@ -12,7 +12,7 @@ pub struct Census {
 }
 
 pub fn of(section: &Section) -> Option<Census> {
-    let diff = census::of(section.books, section.is_diff())?;
+    let diff = census::of(section.compared, section.is_diff())?;
     let table = |census::Table { title, columns, rows }| {
         let rows = rows.into_iter().map(|(name, figures): (String, Vec<_>)| {
             let cells = columns.iter().zip(figures).map(

@@ -39,7 +39,7 @@ impl Card {
 }
 
 pub fn cards(section: &Section) -> Vec<Card> {
-    let Some(process) = section.books.sides.after else { return Vec::new() };
+    let Some(process) = section.compared.sides.after else { return Vec::new() };
     let card = |finding: &Finding| {
         let largest = finding.sites.first().and_then(|&index| process.sites.as_ref()?.get(index));
         Card::new(finding, largest)
@@ -49,6 +49,6 @@ pub fn cards(section: &Section) -> Vec<Card> {
 
 /// What to say in place of findings.
 pub fn none(section: &Section) -> String {
-    let process = section.books.sides.after;
+    let process = section.compared.sides.after;
     process.map_or("The process is gone.".into(), |it| printable(&findings::why_none(it)))
 }

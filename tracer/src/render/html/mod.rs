@@ -48,9 +48,9 @@ struct Report<'a> {
 }
 
 pub fn snapshot(snapshot: &Snapshot, options: &Options, view: View) -> Result<Vec<u8>> {
-    let mut books = Vec::from_iter(snapshot.processes.iter().map(ProcessDiff::unchanged));
-    books.sort_by_cached_key(|it| Reverse(findings_of(it.process).first().map(importance)));
-    page(&books, None, snapshot, options, view)
+    let mut compared = Vec::from_iter(snapshot.processes.iter().map(ProcessDiff::unchanged));
+    compared.sort_by_cached_key(|it| Reverse(findings_of(it.process).first().map(importance)));
+    page(&compared, None, snapshot, options, view)
 }
 
 pub fn diff(before: &Snapshot, after: &Snapshot, options: &Options, view: View) -> Result<Vec<u8>> {
@@ -66,10 +66,10 @@ fn page(
 ) -> Result<Vec<u8>> {
     let is_diff = baseline.is_some();
     // A process that has exited may have two graphs.
-    let graphs = processes.iter().map(|books| books.process).filter(|it| it.sites.is_some());
+    let graphs = processes.iter().map(|compared| compared.process).filter(|it| it.sites.is_some());
     let graphs: usize = graphs.map(|process| 1 + usize::from(process.exited)).sum();
-    let sections = processes.iter().map(|books| Section {
-        books,
+    let sections = processes.iter().map(|compared| Section {
+        compared,
         baseline: baseline.map(|old| old.taken_at),
         now: snapshot.taken_at,
         top: options.top,

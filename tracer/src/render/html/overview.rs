@@ -25,7 +25,7 @@ pub struct Bar {
 }
 
 pub fn tiles(section: &Section) -> Vec<Tile> {
-    let (books, total, mark) = (section.books, &section.books.total, section.mark());
+    let (compared, total, mark) = (section.compared, &section.compared.total, section.mark());
     let size = |bytes: Pair<Option<u64>>| bytes.known().map(Cell::size);
     let count = |count: Pair<Option<u64>>| count.known().map(Cell::count);
     let peak = |bytes| size(Pair::same(bytes)).filter(|_| section.leads_with_peaks());
@@ -38,7 +38,7 @@ pub fn tiles(section: &Section) -> Vec<Tile> {
     let tiles = [
         ("Peak committed", "the most it had mapped", peak(Some(total.after.mmap.peak_committed))),
         (&format!("Peak malloc{mark}"), "the most it had allocated", malloc_peak),
-        (&format!("Resident{last_read}"), "in RAM", size(books.figure(|p| p.total.resident))),
+        (&format!("Resident{last_read}"), "in RAM", size(compared.figure(|p| p.total.resident))),
         (
             &format!("Committed{at_exit}"),
             "mapped for use, in RAM or not",
@@ -48,20 +48,24 @@ pub fn tiles(section: &Section) -> Vec<Tile> {
         (
             "Unreconciled",
             "more malloc than is mapped",
-            books.figure(|p| p.total.unreconciled).or_zero().map(Cell::size),
+            compared.figure(|p| p.total.unreconciled).or_zero().map(Cell::size),
         ),
-        ("Threads", "", count(books.figure(|p| p.threads)).filter(|_| !section.leads_with_peaks())),
-        ("Instance classes", "loaded", count(books.figure(|p| Some(p.classes?.instance)))),
-        ("Array classes", "loaded", count(books.figure(|p| p.classes?.array))),
+        (
+            "Threads",
+            "",
+            count(compared.figure(|p| p.threads)).filter(|_| !section.leads_with_peaks()),
+        ),
+        ("Instance classes", "loaded", count(compared.figure(|p| Some(p.classes?.instance)))),
+        ("Array classes", "loaded", count(compared.figure(|p| p.classes?.array))),
         (
             "Metadata used",
             "to describe classes",
-            size(books.figure(|p| Some(p.jvm.as_ref()?.metadata?.used))),
+            size(compared.figure(|p| Some(p.jvm.as_ref()?.metadata?.used))),
         ),
         (
             "Class space used",
             "by their structures",
-            size(books.figure(|p| Some(p.jvm.as_ref()?.class_space?.used))),
+            size(compared.figure(|p| Some(p.jvm.as_ref()?.class_space?.used))),
         ),
     ];
     let tile = |(name, meaning, cell): (&str, _, Option<Cell>)| {
@@ -70,7 +74,7 @@ pub fn tiles(section: &Section) -> Vec<Tile> {
     let mut tiles: Vec<Tile> = tiles.into_iter().filter_map(tile).collect();
     let pages = pages::that_matter(total.map(|usage| usage.mmap));
     let pages = pages.map(|(figure, bytes)| (figure.title, figure.meaning, bytes));
-    let tables = pages::page_tables(books).map(|bytes| ("Page tables", "in the kernel", bytes));
+    let tables = pages::page_tables(compared).map(|bytes| ("Page tables", "in the kernel", bytes));
     let more = pages.chain(tables).filter(|_| !section.leads_with_peaks());
     tiles.extend(
         more.filter_map(|(name, meaning, bytes)| tile((name, meaning, Some(Cell::size(bytes))))),
@@ -106,7 +110,7 @@ fn bars(
     let length = |bytes: Pair<u64>| {
         if section.is_diff() { bytes.before.abs_diff(bytes.after) } else { bytes.after }
     };
-    let mut rows: Vec<(String, Pair<u64>, Spread)> = (section.books.categories.iter())
+    let mut rows: Vec<(String, Pair<u64>, Spread)> = (section.compared.categories.iter())
         .filter_map(|it| read(it).map(|(bytes, spread)| (printable(it.name), bytes, spread)))
         .filter(|row| length(row.1) > 0)
         .collect();

@@ -43,7 +43,7 @@ impl Band {
 
 impl Readings {
     pub fn of(section: &Section) -> Option<Self> {
-        let process = section.books.sides.after?;
+        let process = section.compared.sides.after?;
         let timeline = process.timeline.as_ref()?;
         let end = process.exit.map_or(section.now, |exit| exit.at);
         let baseline = section.baseline.filter(|&at| at < end && is_one_trace(section));
@@ -55,11 +55,11 @@ impl Readings {
 
         let mut names = Vec::from_iter(process.categories.iter().map(|it| it.name.as_str()));
         let others = timeline.series.iter().map(|series| series.category.as_str());
-        for name in others.chain(section.books.categories.iter().map(|it| it.name)) {
+        for name in others.chain(section.compared.categories.iter().map(|it| it.name)) {
             names.extend((!names.contains(&name)).then_some(name));
         }
         let band = |name: &str| {
-            let ends: Pair<u64> = section.books.sides.map(|side| {
+            let ends: Pair<u64> = section.compared.sides.map(|side| {
                 let found = side.and_then(|it| it.categories.iter().find(|it| it.name == name));
                 found.map_or(0, |category| category.usage.committed)
             });
@@ -98,7 +98,7 @@ impl Readings {
 
 /// The baseline is an earlier moment of the later snapshot's timeline, counted in the same way.
 fn is_one_trace(section: &Section) -> bool {
-    let traces = section.books.sides.map(|side| {
+    let traces = section.compared.sides.map(|side| {
         side.map(|it| {
             (it.pid, it.attached_at, it.level_changed_at, it.total.usage.malloc.bytes.is_some())
         })

@@ -16,7 +16,7 @@ const MAX_MALLOC_USERS: usize = 12;
 pub const ALLOCATOR_REST: &str = "Allocator, less live blocks";
 
 pub struct Section<'a> {
-    pub books: &'a ProcessDiff<'a>,
+    pub compared: &'a ProcessDiff<'a>,
     /// When the earlier snapshot of a diff was taken.
     pub baseline: Option<Timestamp>,
     pub now: Timestamp,
@@ -33,23 +33,27 @@ impl<'a> Section<'a> {
 
     /// A program that has exited has freed most of what it held, so its peaks say more.
     pub fn leads_with_peaks(&self) -> bool {
-        self.books.process.exited && !self.is_diff()
+        self.compared.process.exited && !self.is_diff()
     }
 
     pub fn has_sites(&self) -> bool {
-        if self.is_diff() { self.books.sites.is_some() } else { self.books.process.sites.is_some() }
+        if self.is_diff() {
+            self.compared.sites.is_some()
+        } else {
+            self.compared.process.sites.is_some()
+        }
     }
 
     pub fn has_malloc(&self) -> bool {
-        self.books.total.after.malloc.bytes.is_some()
+        self.compared.total.after.malloc.bytes.is_some()
     }
 
     pub fn name(&self) -> String {
-        printable(&format!("{} ({})", self.books.process.comm, self.books.process.pid))
+        printable(&format!("{} ({})", self.compared.process.comm, self.compared.process.pid))
     }
 
     pub fn status(&self) -> String {
-        let process = self.books.process;
+        let process = self.compared.process;
         let facts = [remarks::status(process, self.now)].into_iter();
         let facts =
             facts.chain(remarks::facts(process).map(|(topic, fact)| format!("{topic}: {fact}")));
@@ -57,17 +61,17 @@ impl<'a> Section<'a> {
     }
 
     pub fn warning(&self) -> Option<String> {
-        remarks::losses(self.books.process).map(|losses| printable(&losses))
+        remarks::losses(self.compared.process).map(|losses| printable(&losses))
     }
 
     pub fn notes(&self) -> Vec<String> {
-        let caveats = remarks::caveats(self.books.process, self.now);
-        self.books.notices.iter().chain(&caveats).map(|note| printable(note)).collect()
+        let caveats = remarks::caveats(self.compared.process, self.now);
+        self.compared.notices.iter().chain(&caveats).map(|note| printable(note)).collect()
     }
 
     /// Follows the title of whatever rests on inexact malloc figures.
     pub fn mark(&self) -> String {
-        remarks::mark(self.books.malloc_state())
+        remarks::mark(self.compared.malloc_state())
     }
 
     /// Follows the title of what a diff cannot count from its baseline.
@@ -82,12 +86,12 @@ impl<'a> Section<'a> {
     }
 
     pub fn malloc_users(&self) -> impl Iterator<Item = &'a Category> + use<'a> {
-        self.books.process.malloc_users().into_iter().take(MAX_MALLOC_USERS)
+        self.compared.process.malloc_users().into_iter().take(MAX_MALLOC_USERS)
     }
 
     /// The spread of sampled malloc figures; in a diff, of both sides together.
     pub fn spread(&self, bytes: Pair<u64>, count: Pair<u64>) -> Spread {
-        let gaps = self.books.sides.map(|side| side.and_then(|process| process.sample_bytes));
+        let gaps = self.compared.sides.map(|side| side.and_then(|process| process.sample_bytes));
         let after = Spread::of(bytes.after, count.after, gaps.after);
         if !self.is_diff() {
             return after;
@@ -102,7 +106,7 @@ impl<'a> Section<'a> {
 
     /// By size class where there are any, since a mean size hides a single sample of small blocks.
     pub fn category_spread(&self, category: &CategoryDiff) -> Spread {
-        let process = self.books.process;
+        let process = self.compared.process;
         let found = process.categories.iter().find(|it| it.name == category.name);
         let classes = found.filter(|_| !self.is_diff()).into_iter().flat_map(|it| &it.size_classes);
         let spreads = classes.map(|it| Spread::of(it.bytes, it.count, process.sample_bytes));
@@ -110,12 +114,12 @@ impl<'a> Section<'a> {
     }
 
     pub fn total_spread(&self) -> Spread {
-        let spreads = self.books.categories.iter().map(|it| self.category_spread(it));
+        let spreads = self.compared.categories.iter().map(|it| self.category_spread(it));
         spreads.fold(Spread::default(), Spread::plus)
     }
 
     pub fn peak_spread(&self, usage: &Usage) -> Spread {
         let (bytes, count) = (usage.malloc.peak_bytes, usage.malloc.peak_count);
-        Spread::of(bytes.unwrap_or(0), count.unwrap_or(0), self.books.process.sample_bytes)
+        Spread::of(bytes.unwrap_or(0), count.unwrap_or(0), self.compared.process.sample_bytes)
     }
 }

@@ -20,7 +20,7 @@ pub fn tables(section: &Section) -> Vec<SizeTable> {
 }
 
 fn table(section: &Section, name: &str) -> Option<SizeTable> {
-    let sides = section.books.sides.map(|side| {
+    let sides = section.compared.sides.map(|side| {
         let category = side.and_then(|it| it.categories.iter().find(|it| it.name == name));
         category.map_or(&[][..], |category| &category.size_classes)
     });

@@ -22,7 +22,7 @@ pub struct Curve {
 pub fn curves(section: &Section) -> Vec<Curve> {
     let sampled_enough = section.malloc_users().filter(|user| {
         let (bytes, count) = (user.usage.malloc.allocated_bytes, user.usage.malloc.allocations);
-        let gap = section.books.process.sample_bytes;
+        let gap = section.compared.process.sample_bytes;
         Spread::of(bytes.unwrap_or(0), count.unwrap_or(0), gap).gives_bytes()
     });
     sampled_enough.filter_map(|user| curve(&user.name, user.ages.as_ref()?)).collect()

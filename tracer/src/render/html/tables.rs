@@ -49,7 +49,7 @@ fn peak(section: &Section, bytes: u64) -> Option<Cell> {
 }
 
 pub fn holders(section: &Section) -> Table {
-    let (books, mark) = (section.books, section.mark());
+    let (compared, mark) = (section.compared, section.mark());
     let row = |name: String, usage: &Pair<Usage>, spread: Spread| {
         let mapped = Spread::of(usage.after.mmap.committed, 1, None);
         let sum_is_known = spread.plus(mapped).gives_bytes();
@@ -72,7 +72,7 @@ pub fn holders(section: &Section) -> Table {
         (format!("Blocks{mark}"), "their number"),
         ("Arena".into(), "live in its pools"),
     ];
-    let total = row("Total".into(), &books.total, section.total_spread());
+    let total = row("Total".into(), &compared.total, section.total_spread());
     let categories = largest_first(section, |usage| match section.leads_with_peaks() {
         true => usage.malloc.peak_bytes.unwrap_or(0).max(usage.committed),
         false => usage.committed,
@@ -92,7 +92,7 @@ pub fn mappings(section: &Section) -> Table {
         ];
         (printable(name), peak_in_place(section, cells))
     };
-    let resident = if section.books.process.exited { "in RAM, last read" } else { "in RAM" };
+    let resident = if section.compared.process.exited { "in RAM, last read" } else { "in RAM" };
     let columns = [
         ("Peak", "most committed"),
         ("Resident", resident),
@@ -105,7 +105,7 @@ pub fn mappings(section: &Section) -> Table {
         false => usage.mmap.resident.unwrap_or(usage.mmap.committed),
     });
     let categories = categories.map(|it| row(it.name, &it.usage));
-    Table::new(columns, [row("Total", &section.books.total)].into_iter().chain(categories))
+    Table::new(columns, [row("Total", &section.compared.total)].into_iter().chain(categories))
 }
 
 /// The figures beside `Resident`, for the categories in which they matter. It may have no rows.
@@ -125,7 +125,7 @@ fn largest_first<'a>(
     section: &Section<'a>,
     size: impl Fn(&Usage) -> u64,
 ) -> impl Iterator<Item = &'a CategoryDiff<'a>> {
-    let mut categories = Vec::from_iter(&section.books.categories);
+    let mut categories = Vec::from_iter(&section.compared.categories);
     categories.sort_by_key(|category| Reverse(size(&category.usage.after)));
     categories.into_iter()
 }
@@ -138,7 +138,7 @@ fn peak_in_place<T, const N: usize>(section: &Section, mut cells: [T; N]) -> [T;
 
 /// How the two tables' figures for the allocator come together.
 pub fn allocator_sum(section: &Section) -> Option<String> {
-    let found = section.books.categories.iter().find(|it| it.name == builtin::ALLOCATOR);
+    let found = section.compared.categories.iter().find(|it| it.name == builtin::ALLOCATOR);
     let usage = &found.filter(|_| section.has_malloc())?.usage.after;
     let blocks = usage.mmap.committed.checked_sub(usage.committed)?;
     Some(format!(
@@ -148,7 +148,7 @@ pub fn allocator_sum(section: &Section) -> Option<String> {
         human(usage.mmap.committed),
         human(blocks),
         human(usage.committed),
-        if section.books.process.late_attach {
+        if section.compared.process.late_attach {
             ", bookkeeping and blocks older than the trace"
         } else {
             " and bookkeeping"

@@ -109,7 +109,7 @@ pub fn chart(section: &Section) -> Option<Chart> {
         json!({"x": times.position(at[index]), "time": time, "values": values})
     };
     let known = anonymous.iter().enumerate().filter(|_| has_anonymous);
-    let (peak, seen) = (section.books.total.after.mmap.peak_committed, total.iter().max());
+    let (peak, seen) = (section.compared.total.after.mmap.peak_committed, total.iter().max());
     let was_missed = !section.is_diff() && peak - peak / 20 > *seen?;
     Some(Chart {
         areas: bands.iter().zip(edges.windows(2)).rev().map(area).collect(),

@@ -51,8 +51,8 @@ fn weights<'a>(section: &Section<'a>, sort: Sort) -> Weights<'a> {
         Sort::Growth => ("Growth", "what it gained and kept while traced"),
     };
     let all = match section.is_diff() {
-        true => stacks::of_diff(section.books),
-        false => stacks::of_process(section.books.process),
+        true => stacks::of_diff(section.compared),
+        false => stacks::of_process(section.compared.process),
     };
     let mut stacks = Vec::from_iter(all.iter().filter_map(|stack| weigh(section, sort, stack)));
     stacks.sort_by_key(|stack| Reverse((stack.bytes.delta().abs(), stack.bytes.after)));

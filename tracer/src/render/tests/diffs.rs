@@ -129,8 +129,8 @@ fn processes_pair_by_identity_before_name() {
         Snapshot { processes: processes.collect(), ..sample() }
     };
     let (before, after) = (with(&[1, 2, 3]), with(&[9, 1]));
-    let pids = |books: &crate::model::diff::ProcessDiff| {
-        (books.sides.before.map(|p| p.pid), books.sides.after.map(|p| p.pid))
+    let pids = |compared: &crate::model::diff::ProcessDiff| {
+        (compared.sides.before.map(|p| p.pid), compared.sides.after.map(|p| p.pid))
     };
     let pairs = Vec::from_iter(compare(&before, &after).iter().map(pids));
     assert_eq!(pairs, [(Some(2), Some(9)), (Some(1), Some(1)), (Some(3), None)]);

@@ -5,8 +5,8 @@ use crate::model::diff::ProcessDiff;
 use crate::render::census;
 use crate::render::wrap::wrap;
 
-pub fn write(page: &mut Page, books: &ProcessDiff) {
-    let Some(diff) = census::of(books, page.is_diff) else { return };
+pub fn write(page: &mut Page, compared: &ProcessDiff) {
+    let Some(diff) = census::of(compared, page.is_diff) else { return };
     put!(page, "Census ({}):", census::summary(&diff));
     page.blank();
     for table in census::tables(&diff, page.top) {

@@ -9,8 +9,8 @@ use crate::render::estimates::{TOO_FEW, class_is_known};
 /// The category under which NMT prints class counts and metaspace.
 pub const CLASS: &str = "Class";
 
-pub fn classes(page: &mut Page, books: &ProcessDiff) {
-    let Some(classes) = books.figure(|process| process.classes).known() else { return };
+pub fn classes(page: &mut Page, compared: &ProcessDiff) {
+    let Some(classes) = compared.figure(|process| process.classes).known() else { return };
     let all = classes.map(|classes| classes.total());
     page.item(&format!("(classes {})", page.count(all)));
     if let Some(array) = classes.map(|classes| classes.array).known() {
@@ -19,10 +19,10 @@ pub fn classes(page: &mut Page, books: &ProcessDiff) {
     }
 }
 
-pub fn metaspace(page: &mut Page, books: &ProcessDiff) {
+pub fn metaspace(page: &mut Page, compared: &ProcessDiff) {
     for (title, space) in [
-        ("Metadata", books.figure(|process| process.jvm.as_ref()?.metadata)),
-        ("Class space", books.figure(|process| process.jvm.as_ref()?.class_space)),
+        ("Metadata", compared.figure(|process| process.jvm.as_ref()?.metadata)),
+        ("Class space", compared.figure(|process| process.jvm.as_ref()?.class_space)),
     ] {
         let Some(space) = space.known() else { continue };
         let title = if page.is_diff { title.into() } else { format!("{:12}", format!("{title}:")) };

@@ -34,20 +34,20 @@ pub fn snapshot(snapshot: &Snapshot, options: &Options, view: View) -> String {
     whole::cgroups(&mut page, None, snapshot);
     whole::processes(&mut page, Member::since_attach(&snapshot.processes));
     for process in &snapshot.processes {
-        let mut books = ProcessDiff::unchanged(process);
+        let mut compared = ProcessDiff::unchanged(process);
         // What is left at an exit says little, but HotSpot's own order is kept.
         if process.exited && process.jvm.is_none() {
-            books.categories.sort_by_key(|category| {
+            compared.categories.sort_by_key(|category| {
                 let Usage { malloc, mmap, .. } = category.usage.after;
                 Reverse(malloc.peak_bytes.unwrap_or(0).max(mmap.peak_committed))
             });
         }
-        heading(&mut page, &books, Pair::same(snapshot));
+        heading(&mut page, &compared, Pair::same(snapshot));
         opening::findings(&mut page, process);
         sites::suspects(&mut page, process);
-        summary::write(&mut page, &books);
+        summary::write(&mut page, &compared);
         opening::packages(&mut page, process);
-        census::write(&mut page, &books);
+        census::write(&mut page, &compared);
         jvm::heap(&mut page, process);
         history::write(&mut page, process);
         sites::address_map(&mut page, process);
@@ -61,25 +61,25 @@ pub fn diff(before: &Snapshot, after: &Snapshot, options: &Options, view: View) 
     let diffs = compare(before, after);
     whole::cgroups(&mut page, Some(before), after);
     whole::processes(&mut page, diffs.iter().map(Member::of_diff).collect());
-    for books in diffs {
-        heading(&mut page, &books, Pair { before, after });
-        if let (Some(process), Some(_)) = (books.sides.after, &books.sites) {
+    for compared in diffs {
+        heading(&mut page, &compared, Pair { before, after });
+        if let (Some(process), Some(_)) = (compared.sides.after, &compared.sites) {
             opening::findings(&mut page, process);
             sites::suspects(&mut page, process);
         }
-        summary::write(&mut page, &books);
-        books.sides.after.into_iter().for_each(|process| opening::packages(&mut page, process));
-        census::write(&mut page, &books);
-        sites::changes(&mut page, &books);
+        summary::write(&mut page, &compared);
+        compared.sides.after.into_iter().for_each(|process| opening::packages(&mut page, process));
+        census::write(&mut page, &compared);
+        sites::changes(&mut page, &compared);
     }
     finish(page, Pair { before, after })
 }
 
-fn heading(page: &mut Page, books: &ProcessDiff, snapshots: Pair<&Snapshot>) {
-    let process = books.process;
-    let source = if books.sides.after.is_some() { snapshots.after } else { snapshots.before };
+fn heading(page: &mut Page, compared: &ProcessDiff, snapshots: Pair<&Snapshot>) {
+    let process = compared.process;
+    let source = if compared.sides.after.is_some() { snapshots.after } else { snapshots.before };
     let now = source.taken_at;
-    page.mark = remarks::mark(books.malloc_state());
+    page.mark = remarks::mark(compared.malloc_state());
 
     put!(page, "{}:", process.pid);
     page.blank();
@@ -110,7 +110,7 @@ fn heading(page: &mut Page, books: &ProcessDiff, snapshots: Pair<&Snapshot>) {
     if let Some(losses) = remarks::losses(process) {
         put!(page, "Warning: {losses}");
     }
-    for note in books.notices.iter().chain(&remarks::caveats(process, now)) {
+    for note in compared.notices.iter().chain(&remarks::caveats(process, now)) {
         put!(page, "Note: {note}");
     }
     page.blank();

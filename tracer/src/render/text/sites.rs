@@ -94,8 +94,8 @@ pub fn details(page: &mut Page, process: &Process) {
 }
 
 /// The sites whose size changed by enough to show.
-pub fn changes(page: &mut Page, books: &ProcessDiff) {
-    let Some(sites) = &books.sites else { return };
+pub fn changes(page: &mut Page, compared: &ProcessDiff) {
+    let Some(sites) = &compared.sites else { return };
     let scale = page.scale;
     let moved = |bytes: Pair<u64>| scale.delta(bytes.before, bytes.after) != 0;
     let changed = (sites.iter()).filter(|diff| {
@@ -110,12 +110,12 @@ pub fn changes(page: &mut Page, books: &ProcessDiff) {
             } else {
                 sort.weight(diff.site).into()
             };
-            (repeats_malloc(books.process, diff.site), Reverse(weight))
+            (repeats_malloc(compared.process, diff.site), Reverse(weight))
         });
     }
     list(
         page,
-        books.process,
+        compared.process,
         changed.into_iter().map(|diff| (diff.site, diff.usage.clone(), !diff.vanished)),
     );
 }
