@@ -110,6 +110,10 @@ def generated() -> None:
     exec(compile("x = 1\n" * 400 + "keep('exec', bytearray(SIZE))", "<generated>", "exec"))
 
 
+def map_pages() -> None:
+    keep("mapping", mmap.mmap(-1, SIZE, flags=mmap.MAP_PRIVATE))
+
+
 def main() -> None:
     steps: list[Callable[[], object]] = [
         lambda: Cache().größe_漢(12),
@@ -120,7 +124,7 @@ def main() -> None:
         sort,
         in_threads,
         generated,
-        lambda: keep("mapping", mmap.mmap(-1, SIZE, flags=mmap.MAP_PRIVATE)),
+        map_pages,
     ]
     for step in steps:
         for _ in range(ROUNDS):

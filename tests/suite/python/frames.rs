@@ -3,7 +3,10 @@
 use std::fs;
 use std::process::Command;
 
-use nmt_trace_tests::{Books, MIB, Program, Python, Subject, Trace, proc_bytes, stdout_of};
+use nmt_trace_tests::{
+    Books, MIB, PAGE, Program, Python, Subject, Trace, assert_near, eventually, proc_bytes,
+    stdout_of,
+};
 use serde_json::{Value, json};
 
 use crate::{DETAIL, list, number, python_frames};
@@ -156,20 +159,66 @@ fn code_that_reuses_addresses_is_never_misnamed() {
     }
 }
 
+/// Waits until no thread of the tracer has anything to do, so that no event is lost for want of CPU.
+fn wait_until_idle(pid: u32) {
+    let is_asleep = |task: fs::DirEntry| {
+        let stat = fs::read_to_string(task.path().join("stat")).unwrap_or_default();
+        !stat.contains(") R ") && !stat.contains(") D ")
+    };
+    let all_sleep = || fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().all(is_asleep);
+    eventually("the tracer to catch up", || (all_sleep() && all_sleep()).then_some(()));
+}
+
 #[test]
 fn a_storm_of_code_fills_no_table_and_does_not_grow_the_tracer() {
-    let mut subject = Subject::start(Python::system().subject("storm.py").args(["0", "1000"]));
-    let mut trace = Trace::watch(subject.pid(), &["--level", "detail", "--max-sites", "16384"]);
-    let mut resident_after = |steps| {
-        for _ in 0..steps {
+    let mut subject = Subject::start(Python::system().subject("storm.py").args(["0", "250"]));
+    let trace = Trace::attach(subject.pid(), &["--level", "detail", "--max-sites", "10000"]);
+    let mut resident_after = |functions: u32| {
+        for _ in 0..functions / 250 {
             subject.step();
-            trace.now();
+            wait_until_idle(trace.process.pid());
         }
         proc_bytes(trace.process.pid(), "status", "RssAnon")
     };
-    let (warm, later) = (resident_after(16), resident_after(16));
-    assert!(later < warm + 8 * MIB, "from {warm} to {later}");
+    let (warm, later) = (resident_after(15_000), resident_after(15_000));
+    assert!(later < warm + 6 * MIB, "from {warm} to {later}");
     let books = trace.stop().books();
     books.assert_exact();
-    assert_eq!(kept_by_storm(&books), 32);
+    assert_eq!(kept_by_storm(&books), 30);
+    let sites = list(&books["sites"]);
+    assert!(sites.iter().any(|it| it["label"] == "no stack: code that has since gone"));
+    let allocated = sites.iter().map(|it| number(&it["malloc"]["allocated_bytes"]));
+    assert_eq!(allocated.sum::<u64>(), books.total("malloc.allocated_bytes"));
+}
+
+#[test]
+fn rules_match_functions_and_files_and_the_innermost_frame_decides() {
+    let rules = tempfile::NamedTempFile::new().unwrap();
+    let category = |name, rule| format!("[[category]]\nname = '{name}'\n{rule}\n");
+    let text = [
+        category("Cache", "functions = ['Cache.*', 'absent']"),
+        category("Sorting", "functions = ['qsort*']"),
+        category("Around qsort", "functions = ['sort']"),
+        category("Loop", "libraries = ['base_events.py']"),
+        category("Mapping", "libraries = ['frames.py']\nfunctions = ['map_pages']"),
+    ];
+    fs::write(&rules, text.concat()).unwrap();
+    let mut subject = Subject::start(&mut Python::system().subject("frames.py"));
+    let options = ["--level", "detail", "--rules", rules.path().to_str().unwrap()];
+    let trace = Trace::attach(subject.pid(), &options);
+    subject.step();
+    let books = trace.stop().books();
+    books.assert_balanced();
+    let place = 40 * 200_000;
+    assert_near("Cache", books.of("Cache", "malloc.bytes"), 2 * place, 0.01);
+    assert_near("Sorting", books.of("Sorting", "malloc.bytes"), place, 0.01);
+    assert_near("Loop", books.of("Loop", "malloc.bytes"), place, 0.01);
+    assert!(books.of_or_zero("Around qsort", "malloc.bytes") < place / 100);
+    assert_eq!(books.of("Mapping", "mmap.reserved"), 40 * 200_000u64.next_multiple_of(PAGE));
+    let of_cache = list(&books["sites"]).iter().filter(|it| it["category"] == "Cache");
+    let in_sites: u64 = of_cache.map(|it| number(&it["malloc"]["bytes"])).sum();
+    assert_eq!(in_sites, books.of("Cache", "malloc.bytes"));
+    let unmatched = list(&books["notices"]).iter().map(Value::to_string);
+    let unmatched = Vec::from_iter(unmatched.filter(|it| it.contains("matches nothing")));
+    assert!(matches!(&unmatched[..], [only] if only.contains("absent")), "{unmatched:?}");
 }

@@ -80,9 +80,16 @@ impl<K: Plain, V: Plain> Map<K, V> {
         let _ = unsafe { self.command(bpf_cmd::BPF_MAP_DELETE_ELEM, key, 0) };
     }
 
+    pub(crate) fn get(&self, key: K) -> Option<V> {
+        self.look_up(bpf_cmd::BPF_MAP_LOOKUP_ELEM, key)
+    }
+
     pub fn take(&self, key: K) -> Option<V> {
+        self.look_up(bpf_cmd::BPF_MAP_LOOKUP_AND_DELETE_ELEM, key)
+    }
+
+    fn look_up(&self, command: bpf_cmd, key: K) -> Option<V> {
         let mut value = vec![0; self.value_bytes];
-        let command = bpf_cmd::BPF_MAP_LOOKUP_AND_DELETE_ELEM;
         // SAFETY: the buffer is as long as the map's values.
         unsafe { self.command(command, key, value.as_mut_ptr() as u64) }.ok()?;
         decode(&value)

@@ -184,7 +184,11 @@ impl Regions {
     }
 
     pub fn forget_empty_sources(&mut self) {
-        self.sources.retain(|_, tally| tally.reserved != 0);
+        self.forget_empty_sources_if(|_| true);
+    }
+
+    pub(crate) fn forget_empty_sources_if(&mut self, is_stale: impl Fn(Source) -> bool) {
+        self.sources.retain(|&source, tally| tally.reserved != 0 || !is_stale(source));
     }
 
     /// Forgets peaks, and owners that hold nothing: for figures that begin now.

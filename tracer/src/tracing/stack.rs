@@ -25,27 +25,41 @@ impl Stack {
         self.frames.iter().any(|it| matches!(it, Location::Runtime(_)))
     }
 
+    /// Whether the runtimes have answered for all their frames.
+    pub fn is_named(&self) -> bool {
+        self.frames.iter().all(|it| match it {
+            Location::Runtime(kind) => self.runtime_names[*kind as usize].get().is_some(),
+            _ => true,
+        })
+    }
+
+    /// Each frame, with its calls if it is a runtime's and has names.
+    pub fn with_calls(&self) -> impl Iterator<Item = (&Location, Option<&[Arc<Frame>]>)> {
+        let mut names = self.runtime_names.each_ref().map(|it| it.get().into_iter().flatten());
+        self.frames.iter().map(move |location| match location {
+            Location::Runtime(kind) => {
+                (location, names[*kind as usize].next().and_then(|it| it.as_deref()))
+            }
+            _ => (location, None),
+        })
+    }
+
     /// The same for stacks that differ only in how their interpreted code was compiled, and where
     /// it lay. None for a native stack, and until the runtimes have given their names.
     pub fn identity(&self) -> Option<u64> {
-        if !self.has_runtime_frames() {
+        if !self.has_runtime_frames() || !self.is_named() {
             return None;
         }
-        let mut names = self.runtime_names.each_ref().map(|it| it.get().into_iter().flatten());
         let mut hasher = DefaultHasher::new();
         self.complete.hash(&mut hasher);
-        for location in &self.frames {
-            match location {
-                Location::File(file, offset) => (Arc::as_ptr(file), offset).hash(&mut hasher),
-                Location::Generated(address) => address.hash(&mut hasher),
-                Location::Runtime(kind) => match names[*kind as usize].next()? {
-                    Some(calls) => {
-                        calls
-                            .iter()
-                            .for_each(|it| (&it.function, &it.file, it.line).hash(&mut hasher));
-                    }
-                    None => kind.hash(&mut hasher),
-                },
+        for frame in self.with_calls() {
+            match frame {
+                (Location::File(file, offset), _) => (Arc::as_ptr(file), offset).hash(&mut hasher),
+                (Location::Generated(address), _) => address.hash(&mut hasher),
+                (Location::Runtime(_), Some(calls)) => {
+                    calls.iter().for_each(|it| (&it.function, &it.file, it.line).hash(&mut hasher));
+                }
+                (Location::Runtime(kind), None) => kind.hash(&mut hasher),
             }
         }
         Some(hasher.finish())

@@ -87,6 +87,20 @@ impl Rules {
         self.rules.iter().any(|it| matches!(it.action, Action::Category(_)))
     }
 
+    /// The category rules that match an interpreted function, each with its category. `sources`
+    /// are the names of its file, which stands in for a library.
+    pub(crate) fn for_interpreted(&self, function: &str, sources: &[&str]) -> Vec<(usize, u16)> {
+        let FileRules { mut whole_file, by_function } = self.for_file(sources);
+        let matches = |rule: &&Rule| rule.function.iter().any(|glob| glob.is_match(function));
+        whole_file.extend(by_function.into_iter().filter(matches));
+        whole_file.sort_by_key(|rule| rule.index);
+        let category = |rule: &Rule| match rule.action {
+            Action::Category(category) => Some((rule.index, category)),
+            Action::Pool(_) => None,
+        };
+        whole_file.into_iter().filter_map(category).collect()
+    }
+
     pub(super) fn for_file(&self, names: &[&str]) -> FileRules<'_> {
         let matches = |glob: &GlobMatcher| names.iter().any(|name| glob.is_match(name));
         let applies =

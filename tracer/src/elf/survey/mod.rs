@@ -42,6 +42,13 @@ pub struct Survey {
     pub notices: Vec<String>,
 }
 
+impl Survey {
+    pub(crate) fn role_at(&self, offset: u64) -> Role {
+        let span = self.spans.get(self.spans.partition_point(|it| it.0.end <= offset));
+        span.filter(|it| it.0.contains(&offset)).map_or(self.role, |it| it.1)
+    }
+}
+
 pub fn survey(elf: &ElfFile, base_name: &str, rules: &Rules) -> Survey {
     let category = elf.soname().unwrap_or(base_name);
     let rules = rules.for_file(&[category, base_name]);

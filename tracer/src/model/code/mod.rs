@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub(crate) use author::{Author, authors, each_author, interpreter};
 pub(crate) use names::{place, short_name};
-pub(crate) use package::package;
+pub(crate) use package::{package, package_of};
 
 use super::frame::Frame;
 

@@ -12,14 +12,16 @@ pub(crate) fn package(stack: &[Arc<Frame>]) -> Option<String> {
     let authors = authors(stack);
     let innermost = |wanted: fn(&Frame, Author) -> bool| {
         let frames = stack.iter().zip(&authors);
-        frames.filter(|(frame, author)| wanted(frame, **author)).find_map(|(frame, _)| of(frame))
+        frames
+            .filter(|(frame, author)| wanted(frame, **author))
+            .find_map(|(frame, _)| package_of(frame))
     };
     innermost(|frame, author| frame.language.is_some() && author >= Author::Library)
         .or_else(|| innermost(|_, author| author == Author::User))
         .or_else(|| innermost(|_, author| author == Author::Library))
 }
 
-fn of(frame: &Frame) -> Option<String> {
+pub(crate) fn package_of(frame: &Frame) -> Option<String> {
     let (function, file) = (frame.function.as_deref(), frame.file.as_deref());
     match frame.language {
         None => native(&bare(function?)),

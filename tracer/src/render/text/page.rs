@@ -101,6 +101,8 @@ impl Page {
         let peak = match blocks {
             _ if self.is_diff => String::new(),
             _ if blocks.peak_bytes <= blocks.bytes.after => " (at peak)".into(),
+            // The count is not known where the peak is a sum of sites.
+            _ if blocks.peak_count == 0 => format!(" (peak={})", self.amount(blocks.peak_bytes)),
             _ => format!(" (peak={} #{})", self.amount(blocks.peak_bytes), blocks.peak_count),
         };
         format!("({name}={} {}){peak}", self.size(blocks.bytes), self.count(blocks.count))

@@ -8,7 +8,7 @@ use super::code::Code;
 use super::text::{decode, shown_file, shown_function};
 
 /// Past this a new generation begins. Code that still runs is then sent again.
-const GENERATION_BYTES: usize = 2 << 20;
+const GENERATION_BYTES: usize = 1 << 20;
 /// Past this, code is dropped until one has begun.
 const MOST_BYTES: usize = 16 << 20;
 /// A thread sends one code object at a time, and leaves it unfinished only if the buffer is full.

@@ -229,6 +229,7 @@ impl Engine {
 
     fn counters(&self, ids: &[Id], sites: bool, cohorts: bool) -> Result<HashMap<u64, Counters>> {
         let entries = ids.iter().filter_map(|id| self.processes.entries.get(id));
+        let sites = sites || entries.clone().any(|it| it.traced.has_frame_rules());
         let counted =
             entries.filter_map(|it| Some((it.kernel.ledger(), it.traced.counters_with_sites()?)));
         let (ledgers, have_sites): (Vec<u64>, Vec<bool>) = counted.unzip();

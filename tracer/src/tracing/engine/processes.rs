@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use tracer_common::book::Book;
 use tracer_common::event::Kind;
+use tracer_common::ledger::{Site, key};
 
 use super::mailbox::Mailbox;
 use crate::bpf::{Message, now_nanos};
@@ -14,7 +15,7 @@ use crate::tracing::effects::KernelSide;
 use crate::tracing::jobs::Outcome;
 use crate::tracing::settings::Plan;
 use crate::tracing::shared::Shared;
-use crate::tracing::state::{Birth, Now, Origin, Step, Traced};
+use crate::tracing::state::{Birth, Now, Origin, SiteTable, Step, Traced};
 use crate::tracing::workers::{self, Subject};
 
 /// Unlike a pid, it is never used again.
@@ -134,7 +135,15 @@ impl Processes {
                             .for_each(|it| traced.on_event(step, it, event, tail));
                     }
                 });
+                self.sweep_if_due(id);
             }
+        }
+    }
+
+    fn sweep_if_due(&mut self, id: Id) {
+        if let Some(entry) = self.entries.get(&id).filter(|it| it.traced.needs_sweep()) {
+            let table = LedgerSites(self.shared.clone(), entry.kernel.ledger());
+            self.step(id, |traced, step| traced.sweep(step, &table));
         }
     }
 
@@ -243,6 +252,18 @@ impl Processes {
             _ if traced.is_finished() && !self.finished.contains(&id) => self.finished.push(id),
             _ => {}
         }
+    }
+}
+
+struct LedgerSites(Arc<Shared>, u64);
+
+impl SiteTable for LedgerSites {
+    fn get(&self, number: u64) -> Option<Site> {
+        self.0.kernel.sites.get(key(self.1, number))
+    }
+
+    fn take(&self, number: u64) -> Option<Site> {
+        self.0.kernel.sites.take(key(self.1, number))
     }
 }
 

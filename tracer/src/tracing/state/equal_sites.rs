@@ -4,7 +4,7 @@
 //! prove to be a duplicate of an earlier one. It then gets an alias, which sends its later blocks to
 //! that first site, and it is removed when its own blocks are gone. Until then reports sum the two.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use tracer_common::ledger::{Gauge, Site};
@@ -27,8 +27,8 @@ pub struct EqualSites {
     firsts: HashMap<(Owner, u64), u64>,
     /// Those that have an alias and are still in the kernel.
     duplicates: HashMap<u64, Duplicate>,
-    /// Oldest first.
-    aliases: VecDeque<u64>,
+    /// Each duplicate with its first site, oldest first.
+    aliases: VecDeque<(u64, u64)>,
     /// By first site: what its removed duplicates had counted.
     pub removed: HashMap<u64, Removed>,
 }
@@ -66,14 +66,42 @@ impl EqualSites {
                 continue;
             }
             if self.aliases.len() == MOST_ALIASES
-                && let Some(oldest) = self.aliases.pop_front()
+                && let Some((oldest, _)) = self.aliases.pop_front()
             {
                 self.duplicates.remove(&oldest);
                 step.effects.push(Effect::AliasSite(oldest, None));
             }
-            self.aliases.push_back(number);
+            self.aliases.push_back((number, first));
             self.duplicates.insert(number, Duplicate { first, allocations: None });
             step.effects.push(Effect::AliasSite(number, Some(first)));
+        }
+    }
+
+    /// Lets go of sites whose code has gone. Those that blocks may still be sent to or from are taken
+    /// out of `sites`, and can go the next time.
+    pub fn release(&mut self, step: &mut Step, sites: &mut HashSet<u64>) {
+        let mut in_use = HashSet::<u64>::from_iter(self.duplicates.keys().copied());
+        self.aliases.retain(|&(duplicate, first)| {
+            let goes = sites.contains(&first);
+            if goes {
+                self.duplicates.remove(&duplicate);
+                step.effects.push(Effect::AliasSite(duplicate, None));
+                in_use.insert(first);
+            }
+            !goes
+        });
+        self.firsts.retain(|_, first| !sites.contains(first));
+        sites.retain(|it| !in_use.contains(it));
+    }
+
+    /// Adds what a retired site and its duplicates had counted to the site `sum`.
+    pub fn retire(&mut self, number: u64, site: &Site, sum: u64) {
+        let duplicates = self.removed.remove(&number);
+        let sum = self.removed.entry(sum).or_default();
+        sum.add(site);
+        if let Some(Removed { site, sum_of_peaks }) = duplicates {
+            sum.add(&site);
+            sum.sum_of_peaks += sum_of_peaks - site.heap.peak_bytes;
         }
     }
 

@@ -47,6 +47,13 @@ impl Heap {
         }
     }
 
+    pub fn figures_mut(&mut self) -> Option<&mut HeapFigures> {
+        match self {
+            Self::Live(figures) | Self::Frozen(figures, _) => Some(figures),
+            _ => None,
+        }
+    }
+
     pub fn is_live(&self) -> bool {
         matches!(self, Self::Live(_))
     }

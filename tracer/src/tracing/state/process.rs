@@ -16,6 +16,7 @@ use super::program::{Inheritance, Origin, Phase, Program, range_of};
 use super::report::{self, Subject};
 use super::startup::{self, Start};
 use super::step::{Effect, Now, Step};
+use super::sweep::{self, SiteTable};
 use crate::model::ages::Cohort;
 use crate::model::snapshot::{Exit, Level};
 use crate::process::{Target, Vitals};
@@ -208,6 +209,8 @@ impl Traced {
             Outcome::Runtimes(answers) if execs == program.execs => {
                 let regions = &mut program.mappings.space.regions;
                 program.names.extend(program.runtimes.on_answers(step, answers, regions));
+                let rules = &self.settings.config.rules;
+                program.frame_rules.on_names(rules, &mut program.matched_rules, regions);
                 if let Heap::Live(figures) = &mut program.heap {
                     figures.equal_sites.on_names(step);
                 }
@@ -297,6 +300,20 @@ impl Traced {
         if !program.stacks.is_empty() {
             program.mapping_floors.advance(&mut program.mappings.space.regions, tick);
         }
+    }
+
+    /// Whether enough new code has come to look for sites whose code has gone.
+    pub fn needs_sweep(&self) -> bool {
+        self.end.is_none() && self.program.retirement.is_due()
+    }
+
+    pub fn sweep(&mut self, step: &mut Step, table: &dyn SiteTable) {
+        sweep::run(&mut self.program, step, table);
+    }
+
+    /// Whether its categories' figures depend on its sites'.
+    pub fn has_frame_rules(&self) -> bool {
+        self.program.frame_rules.has_matches()
     }
 
     pub fn has_duplicate_sites(&self) -> bool {

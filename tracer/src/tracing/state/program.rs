@@ -12,10 +12,12 @@ use tracer_common::owner::{FileName, Owner};
 
 use super::code::CodeMap;
 use super::demand::Demand;
+use super::frame_rules::FrameRules;
 use super::heap::Heap;
 use super::history::MappingFloors;
 use super::losses::{Losses, Missed};
 use super::mappings::Mappings;
+use super::retirement::Retirement;
 use super::runtimes::Runtimes;
 use super::step::Step;
 use crate::model::address_space::page_up;
@@ -96,6 +98,8 @@ pub struct Program {
     pub file_notices: BTreeSet<String>,
     /// By site number.
     pub stacks: HashMap<u64, Arc<Stack>>,
+    pub retirement: Retirement,
+    pub frame_rules: FrameRules,
     pub mapping_floors: MappingFloors,
     pub timeline: Recorder,
     /// Why the level is lower than was asked for.
@@ -152,6 +156,8 @@ impl Program {
             matched_rules: BTreeSet::new(),
             file_notices: BTreeSet::new(),
             stacks: HashMap::new(),
+            retirement: Retirement::default(),
+            frame_rules: FrameRules::new(&config.rules),
             mapping_floors: MappingFloors::default(),
             timeline: match config.poll_resident {
                 true => Recorder::default(),
@@ -187,7 +193,8 @@ impl Program {
         }
         self.runtimes.before_mapping(kind, event, &mut self.mappings.space.regions);
         let before = self.allocator_bytes();
-        self.mappings.apply(kind, event);
+        let owner = self.frame_rules.owner(key(0, event.site), event.owner);
+        self.mappings.apply(kind, &Event { owner, ..*event });
         let change = self.allocator_bytes().wrapping_sub(before).cast_signed();
         if let Heap::Live(figures) = &mut self.heap {
             figures.cross_check.on_allocator_change(change);
@@ -204,6 +211,8 @@ impl Program {
             runtime_names: Default::default(),
         });
         self.runtimes.on_stack(&stack, &raw);
+        self.retirement.on_stack(key(0, event.site), &raw);
+        self.frame_rules.on_stack(key(0, event.site), &stack);
         if let Heap::Live(figures) = &mut self.heap {
             figures.equal_sites.on_stack(event.owner, key(0, event.site), &stack);
         }
@@ -220,6 +229,8 @@ impl Program {
             figures.history.move_floors(duplicate, first);
             if !mapping.contains(&duplicate) {
                 self.stacks.remove(&duplicate);
+                self.retirement.forget(duplicate);
+                self.frame_rules.forget(duplicate);
             }
         }
     }

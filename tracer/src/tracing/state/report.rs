@@ -124,9 +124,14 @@ pub fn figures(subject: &Subject, counters: &Counters, history: bool) -> (Vec<Ca
     let pages = program.mappings.resident.as_ref().map(|it| &it.pages);
     let heap = program.heap.figures().filter(|_| malloc_state(program) != MallocState::Untraced);
 
+    let regrouped = sites::regrouped(program, book, counters);
     let mapped = regions.owners().iter().filter(|(_, it)| it.reserved + it.peak_committed != 0);
-    let owners: BTreeSet<Owner> =
-        mapped.map(|(owner, _)| owner).chain(counters.accounts.keys()).copied().collect();
+    let owners: BTreeSet<Owner> = mapped
+        .map(|(owner, _)| owner)
+        .chain(counters.accounts.keys())
+        .chain(regrouped.keys())
+        .copied()
+        .collect();
     let mut categories = BTreeMap::<String, Category>::new();
     for owner in owners {
         let tally = regions.owners().get(&owner).copied().unwrap_or_default();
@@ -135,7 +140,9 @@ pub fn figures(subject: &Subject, counters: &Counters, history: bool) -> (Vec<Ca
         category.usage.malloc = if heap.is_some() { Malloc::ZERO } else { Malloc::default() };
         let account = counters.accounts.get(&owner);
         category.usage.arena = account.and_then(|it| arena(it.arena));
-        if let Some((heap, account)) = heap.zip(account) {
+        if let Some(&malloc) = regrouped.get(&owner) {
+            category.usage.malloc = malloc;
+        } else if let Some((heap, account)) = heap.zip(account) {
             category.usage.malloc = malloc(account.heap, allocated(account));
             if history && account.heap.peak_count != 0 {
                 let now = match program.heap {
@@ -236,6 +243,9 @@ fn notices(subject: &Subject) -> Vec<String> {
     }
     if has_heap && program.allocators.is_empty() && program.untraced_allocators.is_empty() {
         notices.push("Malloc is not counted (allocator not traced): none was found, as in a Go or a stripped static program. The mappings are shown.".into());
+    }
+    if program.frame_rules.has_matches() {
+        notices.push("Rules match interpreted frames. The categories that they take blocks from or give blocks to have no ages or size classes, and may have had higher peaks.".into());
     }
     if program.losses.in_kernel(subject.book, Loss::Cohorts) != 0 {
         notices.push("Ages leave out some blocks: their table was full.".into());

@@ -2,19 +2,21 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tracer_common::book::Book;
 use tracer_common::ledger;
+use tracer_common::owner::Owner;
 
 use super::counted::Counted;
 use super::heap::HeapFigures;
 use super::program::Program;
+use super::retirement::is_sum_site;
 use crate::model::floors::{FloorHistory, Floors};
 use crate::model::site::{Region, Site, SiteKind};
-use crate::model::usage::{Mmap, Usage};
+use crate::model::usage::{Malloc, Mmap, Usage};
 use crate::model::verdict;
 use crate::tracing::counters::{Counters, at_least_zero, malloc};
 use crate::tracing::stack::Stack;
@@ -32,7 +34,8 @@ pub fn list(
     let heap = program.heap.figures().into_iter();
     let malloc_sites = heap.flat_map(|heap| malloc_sites(heap, book, counters));
     let mut groups = HashMap::<_, Vec<Counted>>::new();
-    for site in malloc_sites.chain(mapping_sites(program)) {
+    for mut site in malloc_sites.chain(mapping_sites(program)) {
+        site.source.0 = program.frame_rules.owner(site.source.1, site.source.0);
         let (owner, number) = site.source;
         let identity = program.stacks.get(&number).and_then(|it| it.identity());
         groups.entry((site.kind, owner, identity.ok_or(number))).or_default().push(site);
@@ -60,6 +63,26 @@ pub fn list(
         site: index.get(&label.source()).copied(),
     });
     (counted.into_iter().map(|(it, _)| judge(program, it, unit)).collect(), map.collect())
+}
+
+/// The malloc figures of the owners that rules on interpreted frames take blocks from or give blocks
+/// to. They are sums of sites, so their peaks are lower bounds.
+pub fn regrouped(program: &Program, book: &Book, counters: &Counters) -> HashMap<Owner, Malloc> {
+    let heap = program.heap.figures().filter(|_| program.frame_rules.has_matches());
+    let (mut parts, mut changed) = (HashMap::<Owner, Vec<Counted>>::new(), HashSet::new());
+    for site in heap.into_iter().flat_map(|heap| malloc_sites(heap, book, counters)) {
+        let (charged, number) = site.source;
+        let shown = program.frame_rules.owner(number, charged);
+        if shown != charged {
+            changed.extend([charged, shown]);
+        }
+        parts.entry(shown).or_default().push(Counted { floors: None, ..site });
+    }
+    let sum = |owner| {
+        let sum = parts.remove(&owner).and_then(Counted::sum);
+        (owner, sum.map_or(Malloc::ZERO, |it| it.usage.malloc))
+    };
+    changed.into_iter().map(sum).collect()
 }
 
 fn malloc_sites<'a>(
@@ -120,6 +143,7 @@ fn judge(program: &Program, counted: Counted, unit: Duration) -> Unnamed {
     let stack = program.stacks.get(&number).cloned();
     let label = match (&stack, number) {
         (Some(_), _) => None,
+        (None, _) if is_sum_site(number) => Some("no stack: code that has since gone".into()),
         (None, 0) => Some("no stack: the site table was full".into()),
         (None, _) => Some("no stack: the event buffer was full".into()),
     };

@@ -14,7 +14,9 @@ const FIRST_TABLE_ENTRIES: u64 = 16;
 const MOST_ENTRIES: u64 = 1 << 20;
 const MOST_DATA_BYTES: u64 = 64 << 20;
 /// In a pool's header.
-pub const POOL_ARENA_INDEX: u64 = 32;
+const POOL_ARENA_INDEX: u64 = 32;
+const POOL_SIZE_CLASS: u64 = 36;
+const POOL_LAST_BLOCK: u64 = 44;
 
 #[derive(Default)]
 pub struct Arenas {
@@ -57,7 +59,12 @@ impl Arenas {
         budget: &Budget,
     ) -> Option<u64> {
         let pool = objects.modules / self.pool_bytes * self.pool_bytes;
-        let index = u64::from(objects.memory.u32(pool + POOL_ARENA_INDEX)?);
+        let field = |offset| objects.memory.u32(pool + offset).map(u64::from);
+        // Both sizes of arena have 64 pools, so only a pool's header tells which this is.
+        if field(POOL_LAST_BLOCK)? + (field(POOL_SIZE_CLASS)? + 1) * 16 != self.pool_bytes {
+            return None;
+        }
+        let index = field(POOL_ARENA_INDEX)?;
         let is_table = |&table: &u64| {
             self.entry(&objects.memory, table, index).is_some_and(|it| it.pools.contains(&pool))
         };

@@ -2,8 +2,9 @@
 
 use std::rc::Rc;
 
-use super::containers::{BYTEARRAY_DATA, DICT_VALUES, DictTable, LIST_ITEMS, SET_TABLE};
-use super::objects::reference_count;
+use super::containers::{BYTEARRAY_DATA, LIST_ITEMS, SET_TABLE};
+use super::dicts::{DICT_VALUES, DictTable};
+use super::objects::{SIZE, reference_count};
 use super::types::{Kind, Type};
 
 pub const DICT_TABLES: &str = "dict (table)";
@@ -52,9 +53,10 @@ pub fn contents(
 ) -> Contents {
     // The object comes after the collector's links and its dict's pointers, if its type has those.
     for header in [0, 16, 32] {
-        if word_at(head, header).and_then(reference_count).is_some()
+        if word_at(head, header).and_then(reference_count).is_some_and(is_no_pointer)
             && let Some(of) = word_at(head, header + 8).and_then(&mut type_at)
             && of.header == header
+            && fits(&of, head, size)
         {
             return Contents::Object(of);
         }
@@ -68,6 +70,18 @@ pub fn contents(
         Some(of) if of.header == 16 => Contents::Spare,
         _ => Contents::Unknown,
     }
+}
+
+/// Where the heap lies in the first 4 GB, a table of types looks much like an object. From 3.14 the
+/// count of an immortal object is the upper end.
+fn is_no_pointer(references: u32) -> bool {
+    !references.is_multiple_of(8) || !(1 << 22..3 << 30).contains(&references)
+}
+
+/// A tuple's items are inside its block.
+fn fits(of: &Type, head: &[u8], size: u64) -> bool {
+    let items = word_at(head, of.header + SIZE).filter(|_| of.kind == Kind::Tuple).unwrap_or(0);
+    items.saturating_mul(8).saturating_add(of.header + 16) <= size
 }
 
 /// The buffers of the object in `block`. Each address is somewhere in its buffer.

@@ -32,85 +32,103 @@ struct Node {
     step: Step,
 }
 
-struct Search<'a> {
+pub struct Search<'a> {
     objects: &'a Objects<'a>,
     budget: &'a Budget,
-    /// In the order of their distance from a root.
+    /// In the order of their distance from a root. The modules come first.
     nodes: Vec<Node>,
-    seen: HashSet<u64>,
+    modules: u32,
+    /// By address, with the index of the node if there is one.
+    seen: HashMap<u64, Option<u32>>,
     /// The indexes of the containers among the nodes, with a first guess of their bytes.
     containers: Vec<(u64, u32)>,
     is_whole: bool,
 }
 
-/// `longest` are containers that may have no path. Also returns whether the search got to its end.
-pub fn find(
-    objects: &Objects,
-    native: &Native,
-    longest: &[u64],
-    budget: &Budget,
-) -> (Vec<Holder>, bool) {
-    let (nodes, seen, containers) = Default::default();
-    let mut search = Search { objects, budget, nodes, seen, containers, is_whole: true };
-    search.seen.insert(objects.modules);
-    for (name, module) in roots::modules(objects) {
-        // A function points to its module's dict, which must not pass for a container.
-        if let Some(Attributes::Dict(globals)) = attributes(objects, &module) {
-            search.seen.insert(globals.address);
+impl<'a> Search<'a> {
+    /// Finds the paths, in this share of the time.
+    pub fn run(objects: &'a Objects, budget: &'a Budget, share: f64) -> Self {
+        let (nodes, modules, seen, containers) = Default::default();
+        let mut search = Self { objects, budget, nodes, modules, seen, containers, is_whole: true };
+        let paths = budget.share(share);
+        search.seen.insert(objects.modules, None);
+        // The program's own modules are the last, and must be reached even if time is short.
+        for (name, module) in roots::modules(objects).into_iter().rev() {
+            // A function points to its module's dict, which must not pass for a container.
+            if let Some(Attributes::Dict(globals)) = attributes(objects, &module) {
+                search.seen.insert(globals.address, None);
+            }
+            search.add(None, Step::Member(name.into()), module.address);
         }
-        search.add(None, Step::Member(name.into()), module.address);
-    }
-    let modules = search.nodes.len();
-    let paths = budget.share(0.7);
-    search.expand(native, 0..modules, &paths);
-    for (name, value) in roots::locals(objects) {
-        search.add(None, Step::Member(name.into()), value.address);
-    }
-    search.expand(native, modules..MOST_NODES, &paths);
-    let reached = search.nodes.len();
-    for &address in longest {
-        let length = objects.at(address).and_then(|it| containers::length(objects, &it));
-        if length >= Some(SHORTEST_WITHOUT_PATH) && search.seen.insert(address) {
-            search.containers.push((u64::MAX, search.nodes.len() as u32));
-            search.nodes.push(Node { address, parent: None, step: Step::Member(NO_PATH.into()) });
+        search.modules = search.nodes.len() as u32;
+        search.expand(0..search.modules, &paths);
+        for (name, value) in roots::locals(objects) {
+            search.add(None, Step::Member(name.into()), value.address);
         }
+        search.expand(search.modules..MOST_NODES as u32, &paths);
+        search
     }
-    budget.release(reached as u64 * BYTES_A_NODE);
-    (search.measure(native), search.is_whole)
-}
 
-impl Search<'_> {
+    /// `longest` are containers that may have no path. Also returns whether nothing was cut short.
+    pub fn holders(mut self, native: &Native, longest: &[u64]) -> (Vec<Holder>, bool) {
+        let (objects, guessing) = (self.objects, self.budget.share(0.5));
+        self.budget.release(self.nodes.len() as u64 * BYTES_A_NODE);
+        self.containers.sort_by_key(|&(guess, _)| Reverse(guess));
+        for (guess, index) in self.containers.iter_mut().take_while(|_| !guessing.is_spent()) {
+            let object = objects.at(self.nodes[*index as usize].address);
+            *guess = object.map_or(0, |it| estimate(objects, native, &it, 3, 4).bytes);
+        }
+        self.is_whole &= !guessing.is_spent();
+        for &address in longest.iter().filter(|it| !self.seen.contains_key(it)) {
+            let length = objects.at(address).and_then(|it| containers::length(objects, &it));
+            if length >= Some(SHORTEST_WITHOUT_PATH) {
+                self.containers.push((u64::MAX, self.nodes.len() as u32));
+                self.nodes.push(Node { address, parent: None, step: Step::Member(NO_PATH.into()) });
+            }
+        }
+        (self.measure(native), self.is_whole)
+    }
+
     fn add(&mut self, parent: Option<u32>, step: Step, address: u64) {
-        let leads_on = |it: &Object| !it.of.kind.is_plain_data() && it.of.kind != Kind::Code;
-        if self.seen.contains(&address) || !self.objects.at(address).is_some_and(|it| leads_on(&it))
-        {
+        if let Some(&known) = self.seen.get(&address) {
+            // The module that defines a name is expanded after those that import it.
+            let is_module = |index: Option<u32>| index.is_some_and(|it| it < self.modules);
+            if let Some(node) = known.map(|it| &mut self.nodes[it as usize])
+                && is_module(parent)
+                && is_module(node.parent)
+                && parent != node.parent
+            {
+                (node.parent, node.step) = (parent, step);
+            }
             return;
         }
+        let leads_on = |it: &Object| !it.of.kind.is_plain_data() && it.of.kind != Kind::Code;
+        let Some(object) = self.objects.at(address).filter(leads_on) else { return };
         if self.nodes.len() == MOST_NODES || !self.budget.reserve(BYTES_A_NODE) {
             self.is_whole = false;
             return;
         }
-        self.seen.insert(address);
+        let index = self.nodes.len() as u32;
+        if let Some(length @ SHORTEST..) = containers::length(self.objects, &object) {
+            self.containers.push((length * 8, index));
+        }
+        self.seen.insert(address, Some(index));
         self.nodes.push(Node { address, parent, step });
     }
 
-    fn expand(&mut self, native: &Native, indexes: std::ops::Range<usize>, budget: &Budget) {
+    fn expand(&mut self, indexes: std::ops::Range<u32>, budget: &Budget) {
         for index in indexes {
-            let Some(node) = self.nodes.get(index) else { break };
+            let Some(node) = self.nodes.get(index as usize) else { break };
             if budget.is_spent() {
                 self.is_whole = false;
                 break;
             }
             let Some(object) = self.objects.at(node.address) else { continue };
             for (step, target) in fields(self.objects, &object) {
-                self.add(Some(index as u32), step, target);
+                self.add(Some(index), step, target);
             }
             for (_, value) in containers::items(self.objects, &object, ITEMS_FOLLOWED) {
-                self.add(Some(index as u32), Step::Item, value);
-            }
-            if containers::length(self.objects, &object) >= Some(SHORTEST) {
-                let guess = estimate(self.objects, native, &object, 3, 4).bytes;
-                self.containers.push((guess, index as u32));
+                self.add(Some(index), Step::Item, value);
             }
         }
     }

@@ -5,6 +5,7 @@
 mod arenas;
 mod blocks;
 mod containers;
+mod dicts;
 mod holders;
 mod native;
 mod objects;
@@ -23,6 +24,7 @@ use super::versions::Version;
 use crate::process::Mapping;
 use crate::process::memory::{Budget, Inspection, Memory, PageCache, Part};
 use arenas::Arenas;
+use holders::Search;
 use native::{Namer, Native};
 use objects::Objects;
 
@@ -70,10 +72,16 @@ fn read<'a>(memory: &'a dyn Memory, interpreter: &Interpreter, budget: &Budget) 
         return missed("Python's objects are not counted: its interpreter is not running");
     };
     let mut part = Part::default();
-    let arenas = Arenas::find(memory, &objects, &interpreter.data, budget);
+    // The containers are the answer that is wanted most, so they come first.
+    let search = Search::run(&objects, budget, 0.35);
+    let finding = budget.share(0.5);
+    let arenas = Arenas::find(memory, &objects, &interpreter.data, &finding);
     let mut native = Native::new(&interpreter.anonymous, &arenas);
     let mut largest = Vec::new();
-    if arenas.all.is_empty() {
+    if arenas.all.is_empty() && finding.is_spent() {
+        part.is_partial = true;
+        part.notes.push("Time ran out before Python's small-object arenas were found.".into());
+    } else if arenas.all.is_empty() {
         part.notes.push(
             "Python's small-object arenas were not found, as when PYTHONMALLOC is set.".into(),
         );
@@ -90,7 +98,7 @@ fn read<'a>(memory: &'a dyn Memory, interpreter: &Interpreter, budget: &Budget) 
         part.is_partial = true;
         part.notes.push("Not all the native memory of Python's objects was traced to them.".into());
     }
-    let (holders, is_whole) = holders::find(&objects, &native, &largest, budget);
+    let (holders, is_whole) = search.holders(&native, &largest);
     part.holders = holders;
     if !is_whole {
         part.is_partial = true;

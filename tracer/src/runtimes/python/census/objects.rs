@@ -4,17 +4,14 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::types::{Kind, Type};
+use super::types::{self, Kind, TYPE, Type};
 use crate::process::memory::{Memory, PageCache};
-use crate::runtimes::python::text::{is_identifier, read_string};
 use crate::runtimes::python::versions::Version;
 
-pub const TYPE: u64 = 8;
 /// `ob_size`, and the length of a `str` or a `dict`.
 pub const SIZE: u64 = 16;
 /// Types, and addresses that turned out to be none.
 const MOST_REMEMBERED: usize = 1 << 17;
-const LONGEST_ATTRIBUTE: usize = 80;
 
 pub struct Objects<'a> {
     pub memory: PageCache<'a>,
@@ -66,18 +63,8 @@ impl<'a> Objects<'a> {
         self.at(self.memory.u64(address)?)
     }
 
-    /// The text of a `str`, if it could be the name of a variable or a module.
     pub fn name_at(&self, address: u64) -> Option<String> {
-        self.string_at(address)
-            .filter(|it| it.len() <= LONGEST_ATTRIBUTE && it.split('.').all(is_identifier))
-    }
-
-    pub fn string_at(&self, address: u64) -> Option<String> {
-        // Not through `type_at`: a type's name is read while it is being looked up.
-        let flags =
-            self.memory.u64(self.memory.pointer(address.checked_add(TYPE)?)? + Type::FLAGS)?;
-        (Kind::of_flags(flags) == Some(Kind::Str))
-            .then(|| read_string(&self.memory, &self.version.offsets, address))?
+        types::name_at(&self.memory, &self.version, address)
     }
 
     pub fn known_type(&self, address: u64) -> Option<Rc<Type>> {
@@ -91,7 +78,10 @@ impl<'a> Objects<'a> {
         if let Some(known) = self.types.borrow().get(&address) {
             return known.clone();
         }
-        let found = self.is_type(address).then(|| Type::read(self, address).map(Rc::new)).flatten();
+        let found = self
+            .is_type(address)
+            .then(|| Type::read(&self.memory, &self.version, address).map(Rc::new))
+            .flatten();
         let mut types = self.types.borrow_mut();
         if types.len() >= MOST_REMEMBERED {
             types.retain(|_, it| it.is_some());

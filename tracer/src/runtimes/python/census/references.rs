@@ -1,6 +1,7 @@
 //! What an object refers to besides its items: its attributes, and the fields of a native type.
 
-use super::containers::{self, dict_entries, entries};
+use super::containers;
+use super::dicts::{dict_entries, entries};
 use super::objects::{Object, Objects};
 use super::types::Kind;
 use crate::process::memory::{Memory, words};
@@ -58,12 +59,14 @@ pub fn fields(objects: &Objects, object: &Object) -> Vec<(Step, u64)> {
     let most = if is_namespace { MOST_GLOBALS } else { MOST_ATTRIBUTES };
     let mut found = match attributes(objects, object) {
         Some(Attributes::Values { keys, values }) => {
-            named(entries(objects, keys, Some(values), most))
+            named(entries(&objects.memory, objects.version.minor, keys, Some(values), most))
         }
         Some(Attributes::Dict(dict)) if containers::length(objects, &dict) > Some(most) => {
             vec![(Step::Member("__dict__".into()), dict.address)]
         }
-        Some(Attributes::Dict(dict)) => named(dict_entries(objects, dict.address, 4 * most)),
+        Some(Attributes::Dict(dict)) => {
+            named(dict_entries(&objects.memory, objects.version.minor, dict.address, 4 * most))
+        }
         None => Vec::new(),
     };
     if is_namespace || matches!(of.kind, Kind::Code | Kind::WeakReference | Kind::Tuple) {

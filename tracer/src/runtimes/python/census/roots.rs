@@ -1,6 +1,7 @@
 //! Where a program's paths to its objects begin: modules, and the variables of running functions.
 
-use super::containers::{dict_entries, items};
+use super::containers::items;
+use super::dicts::dict_entries;
 use super::objects::{Object, Objects};
 use super::types::Kind;
 use crate::process::memory::Memory;
@@ -14,7 +15,9 @@ const MOST_LOCALS: u64 = 256;
 /// By name. A module comes before those that import from it, so what it defines is named after it.
 pub fn modules(objects: &Objects) -> Vec<(String, Object)> {
     let module = |(name, module)| Some((objects.name_at(name)?, objects.at(module)?));
-    let entries = dict_entries(objects, objects.modules, MOST_MODULES).into_iter();
+    let entries =
+        dict_entries(&objects.memory, objects.version.minor, objects.modules, MOST_MODULES)
+            .into_iter();
     let mut modules =
         Vec::from_iter(entries.filter_map(module).filter(|it| it.1.of.kind == Kind::Module));
     modules.sort_by_key(|(name, _)| name == "__main__");

@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::containers::{self, BYTEARRAY_CAPACITY, DICT_KEYS, DICT_VALUES, DictTable};
+use super::containers::{self, BYTEARRAY_CAPACITY};
 use super::containers::{LIST_CAPACITY, SET_MASK};
+use super::dicts::{DICT_KEYS, DICT_VALUES, DictTable};
 use super::native::Native;
 use super::objects::{Object, Objects, SIZE};
 use super::references::{Attributes, attributes, fields};
@@ -137,7 +138,10 @@ impl Sizer<'_> {
                 let keys = memory.pointer(object.address + DICT_KEYS)?;
                 match memory.pointer(object.address + DICT_VALUES) {
                     Some(_) => self.values(keys),
-                    None => Some(DictTable::read(self.objects, keys)?.bytes),
+                    None => Some(
+                        DictTable::read(&self.objects.memory, self.objects.version.minor, keys)?
+                            .bytes,
+                    ),
                 }
             }
             _ => None,
@@ -146,6 +150,10 @@ impl Sizer<'_> {
 
     /// The array of an instance's attributes: one for each key, a spare one, and their order.
     fn values(&self, keys: u64) -> Option<u64> {
-        Some((DictTable::read(self.objects, keys)?.used * 8 + 16).next_multiple_of(16))
+        Some(
+            (DictTable::read(&self.objects.memory, self.objects.version.minor, keys)?.used * 8
+                + 16)
+                .next_multiple_of(16),
+        )
     }
 }

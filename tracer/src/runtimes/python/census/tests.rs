@@ -59,7 +59,8 @@ impl Heap {
             (self.next_pool - POOL, 0)
         });
         self.pools.insert(size, (pool, blocks + 1));
-        self.write(pool, &[blocks + 1, 0, 0, 0, (size / 16 - 1) << 32, 48 + (blocks + 1) * size]);
+        let offsets = (POOL - size) << 32 | (48 + (blocks + 1) * size);
+        self.write(pool, &[blocks + 1, 0, 0, 0, (size / 16 - 1) << 32, offsets]);
         self.write(pool + 48 + blocks * size, words);
         pool + 48 + blocks * size
     }
@@ -179,6 +180,25 @@ fn a_container_has_its_path_and_its_blocks_have_their_owners() {
     assert_eq!(name(heap.items).as_deref(), Some("list (items)"));
     assert_eq!(name(heap.pixels).as_deref(), Some("app.Session (native memory)"));
     assert_eq!(name(MALLOC.end - 1024), None);
+}
+
+#[test]
+fn a_table_of_types_at_low_addresses_is_no_object() {
+    let mut heap = Heap::new();
+    heap.block(&[0, 0, heap.types["str"], heap.types["list"], heap.types["dict"], 0]);
+    let part = heap.census();
+    assert_eq!(part.classes.iter().find(|it| it.name == "list").unwrap().count, 1);
+    assert_eq!(part.holders.len(), 1, "{:?}", part.holders);
+}
+
+#[test]
+fn an_arena_is_not_read_with_pools_of_another_size() {
+    let mut heap = Heap::new();
+    for pool in (ARENA..heap.next_pool).step_by(POOL as usize) {
+        let last_block = heap.memory.u32(pool + 44).unwrap();
+        heap.memory.write(pool + 44, &(last_block - (12 << 10)).to_le_bytes());
+    }
+    assert_eq!(heap.census().heaps, []);
 }
 
 #[test]

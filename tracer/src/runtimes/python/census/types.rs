@@ -1,10 +1,12 @@
 //! What the census must know of one Python type.
 
-use super::containers::dict_entries;
-use super::objects::Objects;
+use super::dicts::dict_entries;
 use crate::process::memory::{Memory, words};
-use crate::runtimes::python::text::WITHHELD;
+use crate::runtimes::python::text::{WITHHELD, is_identifier, read_string};
+use crate::runtimes::python::versions::Version;
 
+/// In any object.
+pub const TYPE: u64 = 8;
 const NAME: u64 = 24;
 const BASIC_SIZE: u64 = 32;
 const ITEM_SIZE: u64 = 40;
@@ -21,6 +23,7 @@ const HAS_GC: u64 = 1 << 14;
 
 const MOST_BASES: usize = 32;
 const MOST_MEMBERS: usize = 256;
+const LONGEST_ATTRIBUTE: usize = 80;
 const LONGEST_NAME: usize = 200;
 
 /// The built-in type whose layout a type has.
@@ -99,8 +102,8 @@ pub struct Type {
 impl Type {
     pub const FLAGS: u64 = 168;
 
-    pub fn read(objects: &Objects, address: u64) -> Option<Self> {
-        let (memory, minor) = (&objects.memory, objects.version.minor);
+    pub fn read(memory: &dyn Memory, version: &Version, address: u64) -> Option<Self> {
+        let minor = version.minor;
         let flags = memory.u64(address + Self::FLAGS)?;
         let has = |flag: u64, since: u8| flags & flag != 0 && minor >= since;
         let size = |field: u64| memory.u64(address + field).filter(|&size| size < 1 << 24);
@@ -109,16 +112,16 @@ impl Type {
         let bases = Vec::from_iter(bases.take(MOST_BASES));
         // Anybody may call a class `set`, but the real one derives straight from `object`.
         let built_in = || Kind::of_name(&c_name(*bases.iter().nth_back(1)?)?);
-        let qualified_name = address + u64::from(objects.version.type_qualified_name);
+        let qualified_name = address + u64::from(version.type_qualified_name);
         let mut name = c_name(address)?;
         if has(HEAP_TYPE, 0) && !name.contains('.') {
-            name = full_name(objects, address, qualified_name).unwrap_or(name);
+            name = full_name(memory, version, address, qualified_name).unwrap_or(name);
         }
         if !name.chars().all(|c| c.is_alphanumeric() || "_.<>-[], ".contains(c)) {
             name = WITHHELD.into();
         }
         let has_pre_header = has(MANAGED_DICT, 11) || has(MANAGED_WEAKREF, 12);
-        let members = bases.iter().flat_map(|&base| members(objects, base));
+        let members = bases.iter().flat_map(|&base| members(memory, base));
         Some(Self {
             address,
             name,
@@ -136,20 +139,25 @@ impl Type {
 }
 
 /// `__module__` and `__qualname__`.
-fn full_name(objects: &Objects, address: u64, qualified_name: u64) -> Option<String> {
-    let name = objects.string_at(objects.memory.pointer(qualified_name)?)?;
+fn full_name(
+    memory: &dyn Memory,
+    version: &Version,
+    address: u64,
+    qualified_name: u64,
+) -> Option<String> {
+    let name = string_at(memory, version, memory.pointer(qualified_name)?)?;
     let entries =
-        dict_entries(objects, objects.memory.pointer(address + DICT)?, MOST_MEMBERS as u64);
-    let is_module = |key: u64| objects.string_at(key).is_some_and(|it| it == "__module__");
-    let module = entries.iter().find(|it| is_module(it.0)).and_then(|it| objects.name_at(it.1));
+        dict_entries(memory, version.minor, memory.pointer(address + DICT)?, MOST_MEMBERS as u64);
+    let is_module = |key: u64| string_at(memory, version, key).is_some_and(|it| it == "__module__");
+    let module =
+        entries.iter().find(|it| is_module(it.0)).and_then(|it| name_at(memory, version, it.1));
     Some(module.filter(|it| it != "builtins").map_or(name.clone(), |it| format!("{it}.{name}")))
 }
 
 /// The entries of a type's own `tp_members` that hold objects.
-fn members(objects: &Objects, address: u64) -> Vec<(u64, String)> {
+fn members(memory: &dyn Memory, address: u64) -> Vec<(u64, String)> {
     const ENTRY: usize = 40;
     const OBJECT_KINDS: [u32; 2] = [6, 16];
-    let memory = &objects.memory;
     let Some(table) = memory.pointer(address + MEMBERS) else { return Vec::new() };
     let entry = |index: usize| {
         let entry = Vec::from_iter(words(&memory.bytes(table + (index * ENTRY) as u64, 24)?));
@@ -159,4 +167,16 @@ fn members(objects: &Objects, address: u64) -> Vec<(u64, String)> {
     let objects =
         entries.filter(|(_, kind, offset)| OBJECT_KINDS.contains(kind) && *offset < 1 << 24);
     objects.filter_map(|(name, _, offset)| Some((offset, memory.c_string(name, 80)?))).collect()
+}
+
+/// The text of a `str`, if it could be the name of a variable or a module.
+pub fn name_at(memory: &dyn Memory, version: &Version, address: u64) -> Option<String> {
+    string_at(memory, version, address)
+        .filter(|it| it.len() <= LONGEST_ATTRIBUTE && it.split('.').all(is_identifier))
+}
+
+fn string_at(memory: &dyn Memory, version: &Version, address: u64) -> Option<String> {
+    let flags = memory.u64(memory.pointer(address.checked_add(TYPE)?)? + Type::FLAGS)?;
+    (Kind::of_flags(flags) == Some(Kind::Str))
+        .then(|| read_string(memory, &version.offsets, address))?
 }
