@@ -6,6 +6,7 @@ use std::process::Command;
 use nmt_trace_tests::{
     Books, MIB, Program, Subject, Trace, children, eventually, stdout_of, tracer_path,
 };
+use serde_json::json;
 
 fn hold(size: u64) -> Command {
     let mut command = Program::new("hold.c").command();
@@ -167,12 +168,13 @@ fn threads_are_counted_after_the_main_thread_has_exited() {
     books.assert_exact();
     assert_eq!(mebibytes(&books), 150);
 
+    // The probes hung on the main thread. A snapshot waits for them to be on another.
     assert_eq!(subject.step(), "without the main thread");
-    trace.now();
+    eventually("the probes to move", || (trace.now().books().lost() != 0).then_some(()));
     subject.step();
     let books = trace.stop().books();
     assert_eq!(books["exited"], false);
-    assert!(mebibytes(&books) == 300 || books.lost() > 0, "{books:?}");
+    assert_eq!((mebibytes(&books), &books["lost"]), (300, &json!({ "probed_thread_ended": 1 })));
     assert!(books.total("reserved") > 300 * MIB);
 }
 

@@ -74,11 +74,15 @@ impl Books {
         }
     }
 
-    /// Asserts the sums, and that the totals are the kernel's. The process must be alive, and must
+    /// Asserts the sums, that the totals are the kernel's, and that the events alone got them
+    /// right unless some were lost. The process must be alive, and must
     /// have been quiet since the snapshot.
     #[track_caller]
     pub fn assert_balanced(&self) {
         self.assert_sums();
+        if self.lost() == 0 {
+            assert_eq!(self["corrected_bytes"], 0, "what /proc had to correct in {}", self.0);
+        }
         let pid = figure(self, "pid") as u32;
         assert_eq!(self.total("reserved"), proc_bytes(pid, "status", "VmSize"), "VmSize");
         // Taking the probes out may add or drop the pages that they were in.

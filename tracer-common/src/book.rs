@@ -30,6 +30,12 @@ pub struct Book {
     pub fresh_code: [FreshCode; FRESH_CODE],
 }
 
+impl Book {
+    pub fn unknown_frees(&self) -> u64 {
+        self.work.iter().map(|it| it.unknown_frees).sum()
+    }
+}
+
 /// What the uprobes have done on some of the CPUs.
 #[derive(Clone, Copy, Default)]
 #[repr(C, align(64))]
@@ -39,6 +45,8 @@ pub struct Work {
     pub stepped_hits: u64,
     /// Time spent walking whole stacks.
     pub walk_nanos: u64,
+    /// Frees of blocks that are not in the table.
+    pub unknown_frees: u64,
 }
 
 pub const ENDED: u64 = 1 << 32;

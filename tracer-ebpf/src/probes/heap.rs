@@ -16,7 +16,7 @@ use super::{pool, string};
 use crate::arch::{Hit, WORD};
 use crate::nesting::{self, relation};
 use crate::thread::{Settled, Thread, want};
-use crate::{events, kernel, ledger, tables, target, walk};
+use crate::{atomic, events, kernel, ledger, tables, target, walk};
 
 /// The entry of a function that releases.
 #[uprobe]
@@ -28,6 +28,8 @@ fn on_release(context: ProbeContext) -> u32 {
         pool::release(book, hit.cookie, pointer);
     } else if pointer != 0 && ledger::take(book, pointer, &mut block) {
         ledger::release(book, &block, false);
+    } else if pointer != 0 {
+        atomic::add(&mut target::work(book).unknown_frees, 1);
     }
     0
 }
@@ -48,9 +50,13 @@ fn on_throwing_call(context: ProbeContext) -> u32 {
 
 /// The entry and the return of a function that allocates, in a uprobe session. At the entry, a
 /// result of 1 tells the kernel to leave the return address alone.
-#[uprobe]
-fn on_call_or_return(context: ProbeContext) -> u32 {
-    let hit = Hit::new(context.regs);
+///
+/// aya's `uprobe` attribute would throw that result away.
+// SAFETY: no other program has this name, and the section is the one that aya reads uprobes from.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "uprobe")]
+fn on_call_or_return(context: *mut core::ffi::c_void) -> u32 {
+    let hit = Hit::new(ProbeContext::new(context).regs);
     if hit.is_return() {
         finish(hit);
         return 0;

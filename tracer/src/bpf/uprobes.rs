@@ -30,6 +30,11 @@ pub struct Scope {
 pub struct Links(Vec<Box<dyn Send>>);
 
 impl Links {
+    #[cfg(test)]
+    pub(crate) fn standing_for(guard: impl Send + 'static) -> Self {
+        Self(vec![Box::new(guard)])
+    }
+
     pub fn extend(&mut self, later: Self) {
         self.0.extend(later.0);
     }

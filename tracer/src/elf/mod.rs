@@ -17,8 +17,8 @@ mod unwind;
 
 pub use file::{ElfFile, Segment};
 pub(crate) use go::Table as GoTable;
-pub(crate) use names::demangle_bare;
 pub use names::{PerfMap, name_frames};
+pub(crate) use names::{demangle_bare, memory_file};
 pub use probe::{Hook, Probe};
 pub use rules::Rules;
 pub use survey::{Role, Survey, survey};

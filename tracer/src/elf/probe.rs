@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use tracer_common::probe::Cookie;
 
-use super::arch::{self, Code, Point, Sweep};
+use super::arch::{self, Code, Point, Stack, Sweep};
 use super::file::ElfFile;
 use super::symbols::Symbol;
 
@@ -49,8 +49,12 @@ impl Probe {
         arguments: &[usize],
         hook: Hook,
     ) -> Result<Self> {
-        let keep_stack = hook == Hook::EntryAndReturn;
-        let point = arch::entry_point(code, function.addresses(), arguments, keep_stack)?;
+        let stack = match hook {
+            Hook::EntryAndReturn => Stack::Untouched,
+            Hook::EntryWithExits => Stack::PreferPushed,
+            Hook::Entry | Hook::Exit => Stack::Any,
+        };
+        let point = arch::entry_point(code, function.addresses(), arguments, stack)?;
         Self::at(code.elf, &point, kind, hook)
     }
 }

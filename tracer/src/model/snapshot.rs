@@ -93,6 +93,9 @@ pub struct Process {
     /// How many blocks from before attach have been freed since; unknown while sampling.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub earlier_frees: Option<u64>,
+    /// By how much readings of /proc have had to correct the mappings that the events gave.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub corrected_bytes: Option<u64>,
     /// What the process ran before its last exec, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier_programs: Vec<EarlierProgram>,

@@ -198,8 +198,6 @@ pub struct Prepared {
 pub struct Placement {
     pub links: Links,
     pub scope: Scope,
-    /// Why these probes may harm the process.
-    pub risks: Vec<&'static str>,
 }
 
 /// The work that is waiting for one runtime.

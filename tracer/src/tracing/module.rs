@@ -1,11 +1,14 @@
 //! A file of code, read once for all the processes that map it.
 
 use std::collections::HashMap;
+use std::fs::Metadata;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
+use tracer_common::event::file_identity;
 use tracer_common::owner::Owner;
 use tracer_common::table;
 
@@ -15,6 +18,8 @@ use crate::runtimes::Runtime;
 
 pub struct Module {
     pub elf: Arc<ElfFile>,
+    /// For naming frames, if the file looks like a plugin that may be overwritten in place.
+    pub copy: Option<ElfFile>,
     pub survey: Survey,
     pub runtimes: Vec<Arc<dyn Runtime>>,
     pub owner: Owner,
@@ -48,7 +53,20 @@ pub struct CodeFile {
 /// A range of file offsets, and what a frame in it says about who owns the memory.
 pub type Span = (Range<u64>, Owner, table::Role);
 
+pub fn identity_of(owner: Owner, status: &Metadata) -> u64 {
+    let (seconds, nanos) = (status.mtime() as u64, status.mtime_nsec() as u32);
+    file_identity(owner, status.ino(), status.size(), seconds, nanos)
+}
+
 impl Module {
+    /// The build that the process ran. None if that has been overwritten since.
+    pub fn original(&self) -> Option<&ElfFile> {
+        let status = || self.elf.file().metadata().ok();
+        let is_unchanged =
+            || status().is_some_and(|it| identity_of(self.owner, &it) == self.identity);
+        self.copy.as_ref().or_else(|| is_unchanged().then_some(&*self.elf))
+    }
+
     pub fn has_probes(&self) -> bool {
         !self.survey.probes.is_empty() || self.runtimes.iter().any(|it| it.heap_probes().is_some())
     }

@@ -1,21 +1,25 @@
 //! The files of code that traced processes map. Each is read once, and kept open while one needs it.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io;
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::Result;
-use tracer_common::event::file_identity;
 use tracer_common::owner::{FileName, Owner};
 use tracer_common::table::{Code, row_word};
 
-use super::module::{Module, Rows};
+use super::module::{Module, Rows, identity_of};
 use crate::bpf::Kernel;
 use crate::elf::{self, ElfFile, Role, Rules};
 use crate::process::{Mapping, View};
 use crate::runtimes;
+
+const RECENTLY_WRITTEN: Duration = Duration::from_secs(600);
+const LARGEST_COPY: u64 = 2 << 20;
+const MOST_COPIES: usize = 16;
 
 #[derive(Default)]
 pub struct Modules {
@@ -35,8 +39,7 @@ impl Modules {
         let handle = view.mapped_handle(mapping)?;
         let status = handle.metadata()?;
         let owner = Owner::file(&FileName::new(mapping.base_name()));
-        let (seconds, nanos) = (status.mtime() as u64, status.mtime_nsec() as u32);
-        let identity = file_identity(owner, status.ino(), status.size(), seconds, nanos);
+        let identity = identity_of(owner, &status);
         let key = (status.dev(), identity);
         if let Some(module) = self.known.lock().unwrap().get(&key) {
             return Ok(Some(module.clone()));
@@ -55,6 +58,7 @@ impl Modules {
             false => View::path_of(&handle)?,
         };
         let module = Arc::new(Module {
+            copy: self.has_room_to_copy(mapping, &status).then(|| copy(&elf).ok()).flatten(),
             elf: Arc::new(elf),
             survey,
             runtimes,
@@ -70,6 +74,17 @@ impl Modules {
         Ok(Some(first))
     }
 
+    /// A small file that is loaded soon after it was written may well be written again.
+    fn has_room_to_copy(&self, mapping: &Mapping, status: &Metadata) -> bool {
+        let age = status.modified().ok().and_then(|at| at.elapsed().ok());
+        let is_loaded_now = !mapping.is_file();
+        let copies = || self.known.lock().unwrap().values().filter(|it| it.copy.is_some()).count();
+        is_loaded_now
+            && status.len() <= LARGEST_COPY
+            && age.is_none_or(|age| age < RECENTLY_WRITTEN)
+            && copies() < MOST_COPIES
+    }
+
     /// Forgets the files that nothing refers to. They are closed when the result is dropped.
     pub fn take_unused(&self) -> Vec<Arc<Module>> {
         let mut known = self.known.lock().unwrap();
@@ -81,6 +96,12 @@ impl Modules {
 fn read_elf(file: File) -> io::Result<Option<ElfFile>> {
     std::os::unix::fs::FileExt::read_at(&file, &mut [0], 0)?;
     Ok(ElfFile::open(file).ok())
+}
+
+fn copy(elf: &ElfFile) -> Result<ElfFile> {
+    let mut copy = elf::memory_file()?;
+    io::copy(&mut elf.file().take(LARGEST_COPY), &mut copy)?;
+    ElfFile::open(copy)
 }
 
 /// The rows to walk `whole` stacks with, or only as far as the owner; None if that takes none.

@@ -34,7 +34,7 @@ pub fn finish(pool: &Pool, Draft { mut process, stacks, root, has_history }: Dra
     for (module, offsets) in wanted.into_values() {
         if !look_up(pool, module, offsets, root.clone()) {
             let name = printable(&module.base_name);
-            process.notices.push(format!("The symbols of {name} cannot be read, as when a file system hangs, so its frames have no names."));
+            process.notices.push(format!("The symbols of {name} cannot be read, as it was overwritten or its file system hangs, so its frames have no names."));
         }
     }
     let has_generated = locations().any(|it| matches!(it, Location::Generated(_)));
@@ -73,13 +73,14 @@ fn look_up(
     let own = module.clone();
     let named = pool.call(move || {
         let directory = root.as_ref().map(|it| &it.directory);
-        let found = name_frames(&own.elf, &own.base_name, &own.path, directory, &offsets);
+        let found = name_frames(own.original()?, &own.base_name, &own.path, directory, &offsets);
         let shared = found.into_iter().map(|frames| frames.into_iter().map(Arc::new).collect());
         own.names.lock().unwrap().extend(offsets.into_iter().zip(shared));
         own.naming_hangs.store(false, Ordering::Relaxed);
+        Some(())
     });
     module.naming_hangs.store(named.is_none(), Ordering::Relaxed);
-    named.is_some()
+    named.flatten().is_some()
 }
 
 fn frames(stack: &Stack, perf_map: &PerfMap) -> Vec<Arc<Frame>> {

@@ -69,11 +69,12 @@ pub struct Calibration {
     pub kills_under_seccomp: bool,
 }
 
-/// What to do where the kernel has no uprobe sessions. There, a return probe kills a process whose
-/// signal handler allocates on an alternate stack that lies above the thread's own.
+/// A return probe kills a process whose signal handler allocates on an alternate stack that lies
+/// above the thread's own. Uprobe sessions prevent that, but only while no other process has a
+/// return probe on the same function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RiskyReturnProbes {
-    /// Use them, with a warning.
+    /// Use them, with a warning where they are not safe.
     Warn,
     /// Probe each function's exits instead, which costs more.
     Avoid,

@@ -1,6 +1,6 @@
 //! What all traced processes, the engine and the workers share.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::Result;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -19,6 +19,8 @@ pub struct Shared {
     pub ledgers: Arc<Ledgers>,
     pub modules: Modules,
     pub pool: Pool,
+    /// A pid.
+    pub first_with_return_probes: OnceLock<u32>,
     calibration: Mutex<Option<Calibration>>,
 }
 
@@ -33,8 +35,8 @@ impl Shared {
         let ledgers = Ledgers::start(&kernel)?;
         let mapping_call_nanos = calibrate::mapping_call(&kernel, &ledgers)?;
         let settings = Arc::new(Settings { config, risky_return_probes, mapping_call_nanos });
-        let (modules, pool, calibration) = Default::default();
-        Ok(Self { settings, kernel, ledgers, modules, pool, calibration })
+        let (modules, pool, first_with_return_probes, calibration) = Default::default();
+        Ok(Self { settings, kernel, ledgers, modules, pool, first_with_return_probes, calibration })
     }
 
     /// Measured on first need, so that the `maps` level places no uprobe at all.

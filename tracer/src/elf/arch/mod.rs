@@ -16,5 +16,5 @@ pub use exits::exit_points;
 pub use go::{data_references, go_depth_slot};
 pub use inferred::{end_of_start_code, infer_rules};
 pub use point::Point;
-pub use prologue::entry_point;
+pub use prologue::{Stack, entry_point};
 pub use sweep::{Escape, Sweep, forwards_to, only_wraps};

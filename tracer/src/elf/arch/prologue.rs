@@ -15,22 +15,35 @@ use super::point::Point;
 
 const MAX_PROLOGUE: usize = 32;
 
+/// Where a probe may stand in relation to the stack.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stack {
+    /// Before anything is pushed: a return probe takes the return address from the top.
+    Untouched,
+    Any,
+    /// After a push if that can be, so that no return probe shares the place. The kernel diverts
+    /// the return for another process's probe too, wherever it meets a breakpoint.
+    PreferPushed,
+}
+
 /// The first emulated instruction that each call passes once with its `arguments` still in
-/// registers, or else the entry. A return probe needs `keep_stack`: it takes the return address
-/// from the top of the stack.
+/// registers, or else the entry.
 pub fn entry_point(
     code: &Code,
     function: Range<u64>,
     arguments: &[usize],
-    keep_stack: bool,
+    stack: Stack,
 ) -> Result<Point> {
     ensure!(arguments.len() <= 4, "a probe can read at most four arguments");
     let arguments: Option<Vec<Register>> =
         arguments.iter().map(|&index| ARGUMENT_REGISTERS.get(index).copied()).collect();
     let arguments = arguments.context("only the first six arguments are passed in registers")?;
     let first = code.at(function.start).context("its code cannot be decoded")?;
-    let later = emulated_point(code, &function, &arguments, keep_stack)
-        .filter(|point| is_passed_once(code, &function, point.address));
+    let find = |stack| {
+        let point = emulated_point(code, &function, &arguments, stack)?;
+        is_passed_once(code, &function, point.address).then_some(point)
+    };
+    let later = find(stack).or_else(|| find(Stack::Any).filter(|_| stack == Stack::PreferPushed));
     let stepped = !is_emulated(&first);
     Ok(later.unwrap_or(Point {
         address: function.start,
@@ -45,14 +58,14 @@ fn emulated_point(
     code: &Code,
     function: &Range<u64>,
     arguments: &[Register],
-    keep_stack: bool,
+    stack: Stack,
 ) -> Option<Point> {
     // For each register, the one whose value at entry it holds now.
     let mut holds = REGISTERS.map(|(register, _)| Some(register));
     let place = |machine| REGISTERS.iter().position(|it| it.1 == machine);
     let mut pushed = 0;
     for instruction in code.within(function.clone()).take(MAX_PROLOGUE) {
-        if is_emulated(&instruction) {
+        if is_emulated(&instruction) && (stack != Stack::PreferPushed || pushed != 0) {
             let holder =
                 |&argument| Some(REGISTERS[holds.iter().position(|&it| it == Some(argument))?].0);
             return Some(Point {
@@ -70,7 +83,7 @@ fn emulated_point(
         if instruction.flow_control() != FlowControl::Next
             || effects.writes(Machine::RBP)
             || effects.stores_outside_stack
-            || (keep_stack && pushed != 0)
+            || (stack == Stack::Untouched && pushed != 0)
         {
             return None;
         }

@@ -7,5 +7,6 @@ mod perf_map;
 mod symbolizer;
 
 pub(crate) use demangle::demangle_bare;
+pub(crate) use extract::memory_file;
 pub use perf_map::PerfMap;
 pub use symbolizer::name_frames;

@@ -26,16 +26,19 @@ pub struct HeapFigures {
     pub sample_bytes: Option<u64>,
     pub history: HeapHistory,
     pub cross_check: CrossCheck,
+    /// The book's count when these figures began.
+    pub unknown_frees_before: u64,
     pub equal_sites: EqualSites,
 }
 
 impl Heap {
-    pub fn live(plan: &Plan, tick: u64) -> Self {
+    pub fn live(plan: &Plan, tick: u64, unknown_frees_before: u64) -> Self {
         Self::Live(Box::new(HeapFigures {
             level: plan.level,
             sample_bytes: plan.sample_bytes,
             history: HeapHistory::starting_at(tick),
             cross_check: CrossCheck::default(),
+            unknown_frees_before,
             equal_sites: EqualSites::default(),
         }))
     }

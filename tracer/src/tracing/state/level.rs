@@ -43,7 +43,7 @@ pub struct Tracing {
     /// The thread that the probes hung on has ended, and nothing counts until they are on another.
     moves_probes: bool,
     switches: Option<Switches>,
-    warned: Vec<&'static str>,
+    has_warned_of_cost: bool,
 }
 
 impl Tracing {
@@ -57,7 +57,7 @@ impl Tracing {
             refusal: None,
             moves_probes: false,
             switches: None,
-            warned: Vec::new(),
+            has_warned_of_cost: false,
         }
     }
 
@@ -124,7 +124,6 @@ impl Tracing {
     }
 
     pub fn on_placed(&mut self, step: &mut Step, program: &mut Program, placement: Placement) {
-        placement.risks.iter().for_each(|risk| self.warn_once(step, risk));
         let is_new = self.probes.on_placed(step, placement).is_some() && !self.moves_probes;
         if is_new && program.heap.is_live() && program.has_unheld_code {
             program.losses.add(Missed::StartOfAllocator, 1);
@@ -153,11 +152,11 @@ impl Tracing {
             );
             step.warn(why.clone());
             self.step_down(step, program, why);
-        } else if share > COSTLY {
-            self.warn_once(
-                step,
-                "the probes cost over 10% of a core; --level maps places none, and --max-overhead 5% steps down to it when needed",
-            );
+        } else if share > COSTLY && !std::mem::replace(&mut self.has_warned_of_cost, true) {
+            step.warn(format!(
+                "the probes cost over {:.0}% of a core; --level maps places none, and --max-overhead 5% steps down to it when needed",
+                COSTLY * 100.0
+            ));
         }
     }
 
@@ -250,7 +249,7 @@ impl Tracing {
         self.moves_probes = false;
         program.allocators.extend(probed.iter().filter_map(|it| it.survey.allocator.clone()));
         if matches!(program.heap, Heap::Starting) {
-            program.heap = Heap::live(&self.plan, step.now.tick);
+            program.heap = Heap::live(&self.plan, step.now.tick, step.book.unknown_frees());
         }
         if !program.code.is_loading() {
             program.has_unheld_code = false;
@@ -300,13 +299,6 @@ impl Tracing {
     fn switch(&mut self, step: &mut Step, switches: Switches) {
         if self.switches.replace(switches) != Some(switches) {
             step.effects.push(Effect::Switch(switches));
-        }
-    }
-
-    fn warn_once(&mut self, step: &mut Step, warning: &'static str) {
-        if !self.warned.contains(&warning) {
-            self.warned.push(warning);
-            step.warn(warning.into());
         }
     }
 }

@@ -1,5 +1,6 @@
 //! A program's address space: kept by events, and reconciled with /proc.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -13,7 +14,7 @@ use super::demand::Demand;
 use super::step::{Effect, Now, Step};
 use crate::model::address_space::{AddressSpace, page_up};
 use crate::model::pages::Residency;
-use crate::model::regions::Label;
+use crate::model::regions::{Label, Piece, Regions};
 use crate::model::snapshot::Reassigned;
 use crate::process::{Mapping, origins, resident};
 use crate::tracing::jobs::{Failure, Job, MappingsRequest, Reading};
@@ -29,6 +30,8 @@ pub struct Mappings {
     pub space: AddressSpace,
     pub resident: Option<Resident>,
     pub reassigned: Reassigned,
+    /// By how much readings have differed from regions that the events should have kept right.
+    pub corrected_bytes: u64,
     /// The regions have been set from /proc at least once.
     pub is_seeded: bool,
     pub readings: Demand,
@@ -86,6 +89,24 @@ struct Calls {
 
 fn calls_in_progress(book: &Book) -> u64 {
     book.calls_started.wrapping_sub(book.calls_finished)
+}
+
+/// The bytes that are mapped or accessible in only one of the two, where a mapping call would have said so.
+fn difference(regions: &Regions, mappings: &[Mapping]) -> u64 {
+    let length = |range: &Range<u64>| range.end - range.start;
+    let (mut differing, mut found, has_aliases) = (0, 0, regions.has_aliases());
+    for mapping in mappings {
+        let pieces = regions.within(mapping.range.clone());
+        let known: u64 = pieces.iter().map(|(range, _)| length(range)).sum();
+        found += known;
+        // The main stack grows, and the kernel maps pages of its own, with no call.
+        if ![&b"[stack"[..], b"[uprobes"].iter().any(|name| mapping.name.starts_with(name)) {
+            differing += length(&mapping.range) - known;
+        }
+        let is_wrong = |it: &&Piece| it.1.committed != mapping.accessible && !has_aliases;
+        differing += pieces.iter().filter(is_wrong).map(|(range, _)| length(range)).sum::<u64>();
+    }
+    differing + regions.total().reserved - found
 }
 
 impl Mappings {
@@ -177,6 +198,9 @@ impl Mappings {
         let must_reconcile = !self.is_seeded || request.owners || lost != self.calls.events_lost;
         if is_quiet {
             self.calls.unfinished = calls_in_progress(&before);
+        }
+        if is_quiet && !must_reconcile && calls_in_progress(&before) == 0 {
+            self.corrected_bytes += difference(&self.space.regions, &reading.mappings);
         }
         if is_quiet || must_reconcile {
             let is_exact = is_quiet || events.is_some();

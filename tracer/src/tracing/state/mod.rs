@@ -28,6 +28,8 @@ mod sites;
 mod startup;
 mod step;
 mod sweep;
+#[cfg(test)]
+mod tests;
 
 pub use process::{Birth, Ticket, Traced};
 pub use program::Origin;

@@ -392,6 +392,7 @@ impl Traced {
             Phase::Running if ticket.execs == self.program.execs => {
                 vitals_readings.is_over(ticket.vitals)
                     && runtimes.runs.is_over(ticket.runtimes)
+                    && (!ticket.waits_for_start || self.tracing.is_settled(&self.program))
                     && (mappings.resident_readings.is_over(ticket.resident)
                         || mappings.readings.is_stalled())
             }

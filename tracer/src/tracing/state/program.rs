@@ -33,6 +33,9 @@ use crate::tracing::stack::Stack;
 /// Enough for a sparkline, and small enough for thousands of processes.
 const FEW_POINTS: usize = 24;
 
+/// Mappings that change by this much with no event make the peaks inexact.
+const NOTABLE_CORRECTION: u64 = 1 << 20;
+
 /// How the tracing of a program began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -190,6 +193,9 @@ impl Program {
     pub fn on_mapping_event(&mut self, kind: Kind, event: &Event) {
         if kind == Kind::Map {
             self.code.forget(range_of(event));
+        } else if kind == Kind::Unmap && self.code.may_be_probed(&range_of(event)) {
+            // The kernel side tells of that by itself only once the probes are about to be placed.
+            self.mappings.readings.want();
         }
         self.runtimes.before_mapping(kind, event, &mut self.mappings.space.regions);
         let before = self.allocator_bytes();
@@ -274,7 +280,10 @@ impl Program {
     }
 
     pub fn on_reading(&mut self, step: &mut Step, reading: Reading) {
+        let corrected_before = self.mappings.corrected_bytes;
         self.mappings.on_reading(step, reading, &mut self.code);
+        let corrected = self.mappings.corrected_bytes - corrected_before;
+        self.losses.add(Missed::MappingsChangedUnseen, (corrected >= NOTABLE_CORRECTION).into());
     }
 
     /// Ends or gives up on the job, so that nobody waits for it.
@@ -289,6 +298,8 @@ impl Program {
             JobKind::Mappings => self.mappings.on_no_reading(failure),
             JobKind::Resident => end(&mut self.mappings.resident_readings),
             JobKind::File(id) => {
+                let file = self.code.unread_file(id);
+                self.names.extend(file.map(|it| (it.owner, it.base_name.clone())));
                 let may_have_moved = self.code.on_not_loaded(id, failure.clone());
                 if may_have_moved {
                     self.mappings.readings.want();

@@ -71,6 +71,10 @@ pub fn draft(subject: &Subject, counters: &Counters, depth: Depth) -> Draft {
         sample_bytes: program.heap.figures().and_then(|it| it.sample_bytes),
         cost: Some(tracing.meter.total(subject.nanos, book)),
         notices: notices(subject),
+        earlier_frees: (program.heap.figures())
+            .filter(|it| it.sample_bytes.is_none() && program.origin != Origin::Exec)
+            .map(|it| book.unknown_frees() - it.unknown_frees_before),
+        corrected_bytes: Some(program.mappings.corrected_bytes),
         earlier_programs: subject.earlier.list(),
         timeline: depth.history.then(|| timeline(subject, &categories)),
         total,

@@ -94,7 +94,7 @@ fn run(shared: &Shared, subject: Subject, job: Job) -> Result<Outcome, Failure> 
             Outcome::Removed
         }
         Job::ClearChildren { children, modules, scope } => {
-            probes::clear_children(&shared.kernel, &children, &modules, scope).map_err(failure)?;
+            probes::clear_children(shared, &children, &modules, scope).map_err(failure)?;
             Outcome::ChildrenCleared
         }
         Job::AskRuntimes(tasks) => {

@@ -93,14 +93,18 @@ impl Files {
     }
 
     /// /proc shows the file at `mapping`, which may not be the range that its event gave.
-    pub fn on_seen(&mut self, id: FileId, mapping: &Mapping) {
+    /// If `may_be_new`, it is opened again; what is known of it stands meanwhile.
+    pub fn on_seen(&mut self, id: FileId, mapping: &Mapping, may_be_new: bool) {
         let Some(entry) = self.entries.get_mut(&id) else { return };
         let has_moved = entry.mapping.range != mapping.range;
         match entry.progress {
             Progress::Failed(Failure::Gone) if has_moved => {
                 (entry.progress, self.advanced_for) = (Progress::Wanted, None);
             }
-            Progress::Loading if has_moved => entry.progress = Progress::LoadingMoved,
+            Progress::Failed(Failure::Gone) | Progress::Read if may_be_new => {
+                (entry.progress, self.advanced_for) = (Progress::Wanted, None);
+            }
+            Progress::Loading if has_moved || may_be_new => entry.progress = Progress::LoadingMoved,
             _ => {}
         }
         entry.mapping = mapping.clone();
@@ -157,8 +161,8 @@ impl Files {
                 }
             } else if has_wrong_rows || entry.progress == Progress::Wanted {
                 let source = match &entry.loaded {
-                    Some(loaded) => FileSource::Read(loaded.module.clone()),
-                    None => FileSource::Mapped(entry.mapping.clone()),
+                    Some(loaded) if has_wrong_rows => FileSource::Read(loaded.module.clone()),
+                    _ => FileSource::Mapped(entry.mapping.clone()),
                 };
                 (entry.progress, entry.whole) = (Progress::Loading, whole);
                 self.loading += 1;

@@ -17,7 +17,7 @@ use crate::model::address_space::{PAGE, page_up};
 use crate::model::regions::Regions;
 use crate::process::Mapping;
 use crate::tracing::jobs::{Failure, FileId, Loaded};
-use crate::tracing::module::Module;
+use crate::tracing::module::{CodeFile, Module};
 use crate::tracing::stack::Location;
 use files::Files;
 
@@ -75,6 +75,12 @@ impl CodeMap {
         }
     }
 
+    /// Whether `range` holds a file that has probes or, as it is not read yet, may get some.
+    pub fn may_be_probed(&self, range: &Range<u64>) -> bool {
+        let has_probes = |file| self.files.loaded(file).is_none_or(|it| it.module.has_probes());
+        self.places.overlapping(range).any(|(_, place)| has_probes(place.file))
+    }
+
     /// Whether code was mapped by this generation of which no event has told.
     pub fn is_behind(&self, generation: u64) -> bool {
         self.generation < generation
@@ -97,8 +103,8 @@ impl CodeMap {
         for mapping in mappings.iter().filter(|it| it.executable && it.is_file()) {
             let known = self.places.get(&mapping.range.start).copied();
             match known {
-                Some(place) if self.is_of(&place, mapping) && !missed_events => {
-                    self.files.on_seen(place.file, mapping);
+                Some(place) if self.is_of(&place, mapping) => {
+                    self.files.on_seen(place.file, mapping, missed_events);
                 }
                 Some(place) if place.since >= began => {}
                 _ => {
@@ -180,6 +186,10 @@ impl CodeMap {
     pub fn mapped_at(&self, address: u64) -> Option<Mapped<'_>> {
         let (range, place) = self.places.get_key_value(&address)?;
         self.describe(range, place)
+    }
+
+    pub fn unread_file(&self, id: FileId) -> Option<&CodeFile> {
+        self.files.loaded(id).is_none().then(|| &**self.files.code_file(id))
     }
 
     pub fn base_names(&self) -> impl Iterator<Item = &str> {

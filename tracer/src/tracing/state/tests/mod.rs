@@ -1,0 +1,5 @@
+//! The races between a process's life, its events, the workers and changes of plan. None needs root.
+
+mod cases;
+mod random;
+mod world;
