@@ -114,9 +114,10 @@ static void **pair_for(int slot) {
 static void *churn(void *slots) {
     void ***own = slots, **carried = pair_for(7);
     for (int i = 0; i < BUSY_SLOTS; i++) own[i] = pair_for(i);
-    pthread_barrier_wait(&barrier);
-    pthread_barrier_wait(&barrier);
-    for (uint32_t state = (uintptr_t)slots;;) {
+    uint32_t state = (uintptr_t)slots;
+    for (long round = 0;; round++) {
+        /* By now the thread's cache has filled. */
+        if (round == 20000) pthread_barrier_wait(&barrier);
         int slot = next_random(&state) % BUSY_SLOTS;
         void **old = own[slot];
         own[slot] = pair_for(slot);
@@ -128,7 +129,7 @@ static void *churn(void *slots) {
     return NULL;
 }
 
-/* Nothing is lost but 20 blocks of 1,000 bytes. It prints the bytes in use before the churn begins. */
+/* Nothing is lost but 20 blocks of 1,000 bytes. */
 static void busy(void) {
     pthread_t thread;
     keep(chain(20, 1000));
@@ -138,8 +139,6 @@ static void busy(void) {
     for (int i = 1; i <= 2; i++) CHECK(!pthread_create(&thread, NULL, churn, kept[i]));
     pthread_barrier_wait(&barrier);
     report_malloc();
-    pthread_barrier_wait(&barrier);
-    checkpoint("busy");
 }
 
 /* The child shares its parent's pages, and has others that were only read, or never touched. */

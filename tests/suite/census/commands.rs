@@ -1,6 +1,6 @@
 //! The census in `why`, the daemon and a launch.
 
-use nmt_trace_tests::{Daemon, Subject, Trace, assert_near, nmt_trace};
+use nmt_trace_tests::{Daemon, Subject, Trace, nmt_trace};
 
 use crate::*;
 
@@ -15,9 +15,11 @@ fn why_gives_a_leaking_site_its_older_blocks() {
     let books = report.books();
     let [finding] = list(&books["findings"]) else { panic!("{}", books["findings"]) };
     assert_eq!(finding["frame"]["function"], "remember_order");
-    assert_near("older blocks", number(&finding["earlier_bytes"]), 5000 * 4008, 0.02);
+    // Those that it leaks before the first census has read them may count as older too.
+    let (older, traced) = (number(&finding["earlier_bytes"]), number(&finding["bytes"]));
+    assert!((5000 * 4000..5000 * 4008 + traced / 2).contains(&older), "{finding}");
     assert!(number(&class(&books["census"], "4008-byte blocks")["growth"]) > 0);
-    assert_eq!(class(&books["census"], "3000-byte blocks")["growth"], 0);
+    assert_eq!(class(&books["census"], "3000-byte blocks")["growth"].as_i64().unwrap_or(0), 0);
     assert_has(
         &report.text(&["--brief"]),
         &["MB of 4008-byte blocks", "What the heaps hold", "3000-byte blocks"],

@@ -38,9 +38,8 @@ fn they_are_what_valgrind_calls_definitely_and_indirectly_lost() {
 
 #[test]
 fn in_100_censuses_of_a_busy_heap_no_reachable_block_is_called_lost() {
-    let mut subject = Subject::start(&mut heaps("busy"));
+    let subject = Subject::start(&mut heaps("busy"));
     let (used, _) = mallinfo(&subject);
-    subject.step();
     let options = ["--census", "--level", "maps", "--interval", "1ms"];
     let mut trace = Trace::attach(subject.pid(), &options);
     let (mut found, mut furthest) = (0, 0);

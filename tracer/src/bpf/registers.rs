@@ -6,6 +6,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_prog_type};
@@ -102,8 +103,12 @@ impl RegisterReader {
 }
 
 fn load() -> Result<OwnedFd> {
-    let target = btf::open()?.resolve_ids_by_name("bpf_iter_task")?.into_iter().max();
-    let target = target.context("this kernel has no task iterator")?;
+    // Reading the kernel's BTF takes longer than the census of a small process. The function's id is
+    // the later of the two with this name.
+    static TARGET: LazyLock<Option<u32>> = LazyLock::new(|| {
+        btf::open().ok()?.resolve_ids_by_name("bpf_iter_task").ok()?.into_iter().max()
+    });
+    let target = TARGET.context("this kernel's BTF has no task iterator")?;
     let instructions = PROGRAM.map(|(operation, to, from, offset, constant)| {
         let head = u16::from_le_bytes([operation, from << 4 | to]);
         u64::from(head) | u64::from(offset as u16) << 16 | u64::from(constant as u32) << 32

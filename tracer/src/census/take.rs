@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
+use procfs::{Current, Meminfo};
 
 use super::classes::{Classes, Vtables};
 use super::observer::LiveObserver;
 use super::reach::{NoVerdict, Observer};
 use super::{assemble, files, glibc, malloc};
 use crate::model::census::Census;
-use crate::process::Target;
 use crate::process::memory::{Budget, Inspection, LiveMemory, Part, Progress};
+use crate::process::{Target, cgroup};
 use crate::runtimes;
 
 /// Without a limit of its own, a census that takes this long has been led astray.
@@ -23,7 +24,7 @@ const LONGEST_A_GB: Duration = Duration::from_secs(120);
 pub struct Limits {
     /// Heaps that cannot be read in this time are sampled.
     pub time: Option<Duration>,
-    /// For the tables that grow with the heap. It is never more than half of what the host has free.
+    /// For the tables that grow with the heap. It is never more than half of what is free.
     pub memory: Option<u64>,
     pub skips_reachability: bool,
 }
@@ -42,7 +43,9 @@ pub fn take(
 
     let gigabytes = mappings.iter().map(|it| it.resident).sum::<u64>() as f64 / 1e9;
     let time = limits.time.unwrap_or(LONGEST + LONGEST_A_GB.mul_f64(gigabytes));
-    let spare = <procfs::Meminfo as procfs::Current>::current()?.mem_available.unwrap_or(0) / 2;
+    // We may have been started inside the container of a process that is near its limit.
+    let available = Meminfo::current()?.mem_available.unwrap_or(0);
+    let spare = available.min(cgroup::own_room().unwrap_or(u64::MAX)) / 2;
     let allowed = limits.memory.unwrap_or(spare).min(spare);
     let budget = Budget::new(time.saturating_sub(began.elapsed()), allowed, observer);
     let process = Inspection { view, mappings: &mappings, memory: &memory, budget: &budget };

@@ -14,7 +14,6 @@ pub use location::{Hierarchies, Location};
 pub use monitor::Monitor;
 
 /// What is left under the limit of the cgroup that we run in. None if it has no limit.
-#[allow(dead_code, reason = "the census is about to call it")]
 pub fn own_room() -> Option<u64> {
     controller::read(&Hierarchies::read().ok()?.of_process("self")?)?.room
 }
