@@ -1,7 +1,7 @@
 //! Where a uprobe goes, and what it needs to know there.
 
 use anyhow::{Context, Result, ensure};
-use tracer_common::probe::Cookie;
+use tracer_common::probe::{Call, Cookie};
 
 use super::arch::{self, Code, Point, Stack, Sweep};
 use super::file::ElfFile;
@@ -75,7 +75,10 @@ pub(super) fn with_exits(
         entries.iter().chain([&entry]).any(|it| Some(it.file_offset) == offset)
     };
     let is_taken = |address| is_entry(address) || tail_calls.iter().any(|it| it.address == address);
-    let mut exits = arch::exit_points(sweep, &is_taken);
+    // The probe reads the block's address or its size from what these leave in memory.
+    let answers_in_memory = entry.cookie.is(Call::PosixMemalign) || entry.cookie.is(Call::Strdup);
+    ensure!(!answers_in_memory || tail_calls.is_empty(), "another function writes its result");
+    let mut exits = arch::exit_points(sweep, &is_taken, answers_in_memory);
     exits.extend_from_slice(tail_calls);
     ensure!(exits.len() <= MAX_EXITS, "it has over {MAX_EXITS} exits");
     ensure!(!exits.iter().any(|it| is_entry(it.address)), "it returns at once");

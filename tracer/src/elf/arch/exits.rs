@@ -19,14 +19,15 @@ const MAX_EPILOGUE: usize = 48;
 
 /// Points that together lie on every path to a `ret`, each with the result as its argument.
 /// None is at an address for which `taken` holds, unless it is the `ret` itself.
-pub fn exit_points(sweep: &Sweep, taken: &dyn Fn(u64) -> bool) -> Vec<Point> {
+/// With `after_stores`, none comes before a store that the function has yet to make.
+pub fn exit_points(sweep: &Sweep, taken: &dyn Fn(u64) -> bool, after_stores: bool) -> Vec<Point> {
     let mut jumps: HashMap<u64, Vec<&Instruction>> = HashMap::new();
     for jump in sweep.instructions.values().filter(|it| is_jump(it)) {
         if let Some(target) = direct_target(jump) {
             jumps.entry(target).or_default().push(jump);
         }
     }
-    let paths = Paths { sweep, jumps, taken };
+    let paths = Paths { sweep, jumps, taken, after_stores };
     let mut points = BTreeMap::new();
     for ret in sweep.instructions.values().filter(|it| it.flow_control() == FlowControl::Return) {
         let state = State { result: Some(Register::RAX), pushed: 0 };
@@ -108,6 +109,7 @@ struct Paths<'a> {
     /// The jumps to each address.
     jumps: HashMap<u64, Vec<&'a Instruction>>,
     taken: &'a dyn Fn(u64) -> bool,
+    after_stores: bool,
 }
 
 impl Paths<'_> {
@@ -132,7 +134,9 @@ impl Paths<'_> {
             *budget = budget.checked_sub(1).filter(|_| !(self.taken)(source.ip()))?;
             if is_jump(source) && is_emulated(source) {
                 points.push(state.point(source, condition(source, jumped))?);
-            } else if source.flow_control() != FlowControl::Next {
+            } else if source.flow_control() != FlowControl::Next
+                || self.after_stores && Effects::of(source).stores_outside_stack
+            {
                 return None;
             } else if !self.is_padding(source) {
                 points.extend(self.cover(source, state.before(source)?, budget)?);
