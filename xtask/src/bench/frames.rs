@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use nmt_trace_tests::{Books, Program, Python, Subject, Trace};
+use nmt_trace_tests::{Books, Node, Program, Python, Subject, Trace};
 use serde_json::Value;
 
 use super::measure::{median, step_seconds, table};
@@ -33,6 +33,12 @@ fn cases() -> Vec<Case> {
         let mut command = python.subject("pairs.py");
         command.arg(PAIRS.to_string());
         cases.push(Case { name: python.name(), command, language: Some("python") });
+    }
+    let addon = Program::new("node/addon.c").library("addon.node").build();
+    for node in Node::all() {
+        let mut command = node.subject("pairs.js");
+        command.arg(PAIRS.to_string()).arg(&addon);
+        cases.push(Case { name: node.name(), command, language: Some("javascript") });
     }
     cases
 }
