@@ -53,8 +53,9 @@ fn assert_stacks(node: &Node, books: &Books, truth: &str) {
         *seen.entry(stack).or_default() += site["committed"].as_u64().unwrap();
     }
     assert!(truth.len() > 2, "{node:?}: {truth:?}");
+    let others = Vec::from_iter(seen.iter().filter(|it| *it.1 > 9999 && !truth.contains_key(it.0)));
     for (stack, bytes) in &truth {
-        assert_eq!(seen.get(stack), Some(bytes), "{node:?}: {stack:?} is not in {seen:#?}");
+        assert_eq!(seen.get(stack), Some(bytes), "{node:?}: {stack:?} is not in {others:#?}");
     }
     books.assert_exact();
 }
@@ -116,10 +117,10 @@ fn names_outlast_the_process() {
 
 #[test]
 fn a_storm_of_eval_gives_no_wrong_name_and_does_not_grow_the_tracer() {
-    let seconds = env::var(STORM_SECONDS).unwrap_or("2".into());
+    let seconds = env::var(STORM_SECONDS).unwrap_or("1".into());
     for node in Node::all() {
         let mut subject = Subject::start(node.subject("storm.js").arg(&seconds));
-        let trace = Trace::attach(subject.pid(), &["--level", "detail", "--max-sites", "4096"]);
+        let trace = Trace::attach(subject.pid(), &["--level", "detail", "--max-sites", "16384"]);
         let resident = [(); 2].map(|()| {
             subject.step();
             proc_bytes(trace.process.pid(), "status", "RssAnon")

@@ -1,5 +1,6 @@
 // Allocates from every shape of JavaScript code, on the main thread and in a worker.
 'use strict';
+const { once } = require('events');
 const vm = require('vm');
 const { Worker, isMainThread, parentPort } = require('worker_threads');
 const { checkpoint, keep, kept, note, truth } = require('./subject.js');
@@ -71,17 +72,22 @@ async function everyShape() {
 }
 
 async function main() {
+  const worker = new Worker(__filename);
+  await once(worker, 'message');
   checkpoint('ready');
   await everyShape();
-  new Worker(__filename).on('message', (/** @type {typeof truth} */ theirs) => {
-    for (const [stack, bytes] of Object.entries(theirs)) truth[stack] = (truth[stack] || 0) + bytes;
-    checkpoint(truth);
-  });
+  worker.postMessage('begin');
+  const [theirs] = await once(worker, 'message');
+  for (const [stack, bytes] of Object.entries(theirs)) truth[stack] = (truth[stack] || 0) + bytes;
+  checkpoint(truth);
+  process.exit();
 }
 
-if (isMainThread) {
-  main();
-} else {
-  keep(SIZE);
-  everyShape().then(() => parentPort.on('message', () => {}).postMessage(truth));
+async function work() {
+  parentPort.on('message', () => {}).postMessage('started');
+  await once(parentPort, 'message');
+  await everyShape();
+  parentPort.postMessage(truth);
 }
+
+isMainThread ? main() : work();

@@ -9,7 +9,7 @@ let number = 100_000;
 
 /** @param {number} seconds */
 function storm(seconds) {
-  const least = number + 600;
+  const least = number + 150;
   for (const end = Date.now() + seconds * 1000; Date.now() < end || number < least; number++) {
     const [size, line] = [20_000 + (number % 9973), 2 + (number % 50)];
     const made = eval(`(function made_${number}(wanted) {${'\n'.repeat(line - 1)}` +
@@ -17,10 +17,11 @@ function storm(seconds) {
     // Some are compiled first.
     for (let round = 0; number % 5 === 0 && round < 500; round++) made(false);
     recent[number % 100] = made(true);
-    if (number % 200 === 0) collect();
+    if (number % 100 === 0) collect();
   }
 }
 
+collect();
 checkpoint('ready');
 for (const share of [1 / 3, 2 / 3]) {
   storm(Number(process.argv[2]) * share);

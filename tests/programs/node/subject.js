@@ -38,10 +38,13 @@ function keep(size) {
   return size;
 }
 
+/** @type {(() => void) | undefined} */
+let gc;
+
 /** Collects all garbage. */
 function collect() {
   require('v8').setFlagsFromString('--expose-gc');
-  require('vm').runInNewContext('gc')();
+  (gc ??= require('vm').runInNewContext('gc'))();
 }
 
 module.exports = { checkpoint, collect, keep, kept, note, truth };

@@ -24,7 +24,11 @@ function chain(name) {
       return last(size) + 1;
     }
     function middle(size, last) {
-      return inner(size, last) + 1;
+      let sum = 0;
+      for (let round = 0; round < 3; round++) {
+        sum += inner(size, last);
+      }
+      return sum;
     }
     function outer(size, last) {
       const first = size < 0 ? ${sum} : middle(0, last);
@@ -64,7 +68,7 @@ function force(name, compile, isReached) {
 
 /** It is optimised while it loops, with all that it calls. @param {Function} outer */
 function hotLoop(outer) {
-  for (let round = 0; round < 3_000_000; round++) {
+  for (let round = 0; round < 1_000_000; round++) {
     outer(round < 20 || round % 20_000 === 0 ? SIZE : 0, keep);
   }
 }

@@ -6,23 +6,24 @@ use super::function::Function;
 use super::heap::Heap;
 use super::liveness::Liveness;
 use super::tables::{self, Position};
+use super::translation::{self, InterpretedFrame};
 
 const CODE_INSTRUCTIONS: u64 = 32;
 const INSTRUCTIONS_CODE: u64 = 8;
-const INSTRUCTIONS_RELOCATIONS: u64 = 16;
 const ALIGNMENT: u64 = 32;
 const LONGEST_CODE: u64 = 1 << 20;
 const KIND: u32 = 0xf;
 const MAGLEV_SAFEPOINTS_HEADER: usize = 16;
 const MOST_INLINED: usize = 64;
+/// The points in deoptimisation data start this far after its function. Each has its translation second.
+const FIRST_POINT: u64 = 5;
+const POINT_ITEMS: u64 = 3;
 
 /// A function, and the place in its source if that is known.
 pub type Call = (Function, Option<u32>);
 
 struct Code {
     pointer: u64,
-    /// The object that holds the instructions.
-    instructions: u64,
     start: u64,
     size: u64,
 }
@@ -58,15 +59,35 @@ pub fn calls_at(
     let metadata = heap.memory.bytes(code.start + code.size, metadata_size as usize)?;
     let safepoints = metadata.get(offsets.safepoints_prefix..)?;
     let point = tables::deopt_point(safepoints, header, is_maglev, offset as u32);
-    let position = if is_maglev {
-        let relocations =
-            heap.byte_array(heap.word(code.instructions, INSTRUCTIONS_RELOCATIONS)?)?;
-        tables::deopt_position(&relocations, offsets.deopt_position_mode?, point?.index)?
-    } else {
-        let offset = point.map_or(offset as i64, |it| it.return_offset.into());
-        tables::position_at(&table()?, offset - 1)?
+    if is_maglev {
+        return translated(heap, liveness, function, data, point?.index.into());
+    }
+    let offset = point.map_or(offset as i64, |it| it.return_offset.into());
+    with_callers(heap, liveness, function, data, tables::position_at(&table()?, offset - 1)?)
+}
+
+/// The calls that a deoptimisation would rebuild. Maglev's own record of positions is wrong in the
+/// loops that it has peeled.
+fn translated(
+    heap: Heap,
+    liveness: &mut Liveness,
+    outermost: &Function,
+    data: u64,
+    point: u64,
+) -> Option<Vec<Call>> {
+    let offsets = heap.version.offsets;
+    let entry = offsets.shared_index + FIRST_POINT + POINT_ITEMS * point;
+    let start = heap.item(data, entry + 1)? >> 32;
+    let (all, literals) = (heap.item(data, 0)?, heap.item(data, offsets.literals_index)?);
+    let frames =
+        translation::frames(&heap.byte_array(all)?, start as usize, offsets.opcodes.as_ref()?)?;
+    let call = |frame: &InterpretedFrame| {
+        let function = Function::read(heap, liveness, heap.item(literals, frame.literal)?)?;
+        let position = function.position_at(heap, frame.bytecode_offset);
+        Some((function, position))
     };
-    with_callers(heap, liveness, function, data, position)
+    let calls: Vec<Call> = frames.iter().rev().map(call).collect::<Option<_>>()?;
+    (calls.last()?.0 == *outermost).then_some(calls)
 }
 
 /// Follows a position out through the calls that were inlined. `data` is the deoptimisation data.
@@ -115,7 +136,7 @@ fn find(heap: Heap, pc: u64) -> Option<Code> {
         let pointer = heap.expect(heap.word(instructions, INSTRUCTIONS_CODE)?, types.code)?;
         heap.word(pointer, CODE_INSTRUCTIONS).filter(|&it| it == instructions)?;
         let size = heap.u32(pointer, offsets.code_size)?.into();
-        return (pc <= start + size).then_some(Code { pointer, instructions, start, size });
+        return (pc <= start + size).then_some(Code { pointer, start, size });
     }
     None
 }

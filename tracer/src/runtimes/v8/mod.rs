@@ -14,6 +14,7 @@ mod strings;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod translation;
 mod version;
 
 pub use census::take as census;

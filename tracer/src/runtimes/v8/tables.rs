@@ -20,7 +20,7 @@ impl Position {
 }
 
 /// Seven bits a byte, lowest first.
-fn unsigned(bytes: &mut impl Iterator<Item = u8>) -> Option<u64> {
+pub fn unsigned(bytes: &mut impl Iterator<Item = u8>) -> Option<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
         let byte = bytes.next()?;
@@ -108,37 +108,4 @@ pub fn deopt_point(table: &[u8], header: usize, is_maglev: bool, pc: u32) -> Opt
         let point = DeoptPoint { return_offset, exit_offset, index };
         [return_offset, exit_offset].contains(&pc).then_some(point)
     })
-}
-
-/// The position that Maglev's relocations give for a deoptimisation; it has no table of positions.
-/// `position_mode` is the kind of relocation that holds one, and the others are numbered around it.
-pub fn deopt_position(relocations: &[u8], position_mode: u8, index: u32) -> Option<Position> {
-    const LONG: u8 = 3;
-    let mut bytes = relocations.iter().rev().copied();
-    let (mut offset, mut inlining) = (None, None);
-    loop {
-        let first = bytes.next()?;
-        if first & LONG != LONG {
-            continue;
-        }
-        let mode = i32::from(first >> 2) - i32::from(position_mode);
-        if mode == 5 {
-            // A long step to the next address. Every other record has a short one.
-            unsigned(&mut bytes)?;
-            continue;
-        }
-        bytes.next()?;
-        let data = match mode {
-            -2..=1 | 3 | 4 => fixed(&mut bytes, 4)?,
-            2 => fixed(&mut bytes, 1)?,
-            _ => continue,
-        };
-        let known = (data as i32 >= 0).then_some(data);
-        match mode {
-            0 => offset = known,
-            1 => inlining = known,
-            3 if data == index => return Some(Position { offset: offset?, inlining }),
-            _ => {}
-        }
-    }
 }

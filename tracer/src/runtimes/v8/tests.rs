@@ -9,6 +9,7 @@ use super::heap::{Heap, WEAK};
 use super::namer::Namer;
 use super::pages::{PAGE_BYTES, pages_in};
 use super::tables::{self, Position};
+use super::translation::{self, InterpretedFrame};
 use super::version::{Constants, KNOWN, Types, Version};
 use crate::process::Mapping;
 use crate::process::memory::FakeMemory;
@@ -202,6 +203,17 @@ fn a_position_says_which_inlined_call_it_is_in() {
     assert_eq!(Position::unpack(10 << 1 | 1), None);
 }
 
+#[test]
+fn a_translation_repeats_the_operations_of_an_earlier_one() {
+    let first = [12, 0, 4, 4, 1, 20, 0, 0, 32, 1, 6, 2, 0];
+    let second = [12, 13, 4, 4, 42, 1, 8, 4, 0];
+    let (all, opcodes) = ([&first[..], &second].concat(), KNOWN[1].opcodes.as_ref().unwrap());
+    let frame = |literal, bytecode_offset| InterpretedFrame { literal, bytecode_offset };
+    assert_eq!(translation::frames(&all, 0, opcodes), Some(vec![frame(0, 10), frame(1, 3)]));
+    assert_eq!(translation::frames(&all, 13, opcodes), Some(vec![frame(0, 10), frame(2, 4)]));
+    assert_eq!(translation::frames(&all, 4, opcodes), None);
+}
+
 proptest! {
     #![proptest_config(crate::model::seeded(300))]
 
@@ -231,7 +243,9 @@ proptest! {
         }
         let point = tables::deopt_point(&table, 8, at % 2 == 0, at);
         prop_assert!(point.is_none_or(|it| it.return_offset == at || it.exit_offset == at));
-        tables::deopt_position(&table, 15, at);
+        let (opcodes, begun) = (KNOWN[1].opcodes.as_ref().unwrap(), [&[12, 0, 4, 4], &table[..]].concat());
+        prop_assert!(translation::frames(&begun, 0, opcodes).is_none_or(|it| it.len() <= 2));
+        translation::frames(&table, at as usize % 8, opcodes);
     }
 
     /// Pointers are bent to other objects, which also makes circles.

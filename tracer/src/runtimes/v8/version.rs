@@ -56,12 +56,26 @@ pub struct Offsets {
     pub shared_is_wrapped: bool,
     /// What a safepoint table has before its length.
     pub safepoints_prefix: usize,
-    /// The relocation mode of a deoptimisation's source position; None if there is no Maglev.
-    pub deopt_position_mode: Option<u8>,
+    /// None if there is no Maglev.
+    pub opcodes: Option<Opcodes>,
     pub page: PageOffsets,
     /// A digit for each bytecode: its size, and how many of its operands a prefix widens.
     pub bytecode_sizes: &'static [u8],
     pub bytecode_scalables: &'static [u8],
+}
+
+/// Those of translations.
+#[derive(Debug)]
+pub struct Opcodes {
+    /// A digit for each opcode.
+    pub operand_counts: &'static [u8],
+    pub begin: [u8; 2],
+}
+
+impl Opcodes {
+    pub fn repeat(&self) -> u8 {
+        self.operand_counts.len() as u8 - 1
+    }
 }
 
 /// Of the record that describes a page of the heap.
@@ -93,7 +107,7 @@ const V11_3: Offsets = Offsets {
     shared_index: 6,
     shared_is_wrapped: false,
     safepoints_prefix: 0,
-    deopt_position_mode: None,
+    opcodes: None,
     page: PageOffsets { is_indirect: false, size: 0, heap: 16, area_start: 24, area_end: 32 },
     bytecode_sizes: b"1111123455621211111244222322211123334224424434433344454533333333333333\
         3333333333222211122245545653455564455333333332222154124143423333111422\
@@ -112,7 +126,10 @@ const V12_4: Offsets = Offsets {
     code_data: 8,
     code_size: 52,
     instructions_start: 32,
-    deopt_position_mode: Some(15),
+    opcodes: Some(Opcodes {
+        operand_counts: b"5333213432103311111111111111111101111121",
+        begin: [12, 13],
+    }),
     page: PageOffsets { is_indirect: false, size: 16, heap: 24, area_start: 32, area_end: 40 },
     bytecode_sizes: b"1111123455621211111244222322211123334242244244344353344454533333333333\
         3333333333333222211122245545653455564455333333333122211541241434233331\
@@ -136,7 +153,10 @@ const V13_6: Offsets = Offsets {
     shared_index: 7,
     shared_is_wrapped: true,
     safepoints_prefix: 4,
-    deopt_position_mode: Some(17),
+    opcodes: Some(Opcodes {
+        operand_counts: b"643321343331003311101111111111111111101111121",
+        begin: [14, 15],
+    }),
     page: PageOffsets { is_indirect: true, size: 48, heap: 64, area_start: 72, area_end: 56 },
     bytecode_sizes: b"1111123455621211111244422223222111233342422444244434435334445453333333\
         3333333333333333322221122224554565345556445533333333312221154124143423\
