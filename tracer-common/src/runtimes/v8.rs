@@ -98,13 +98,17 @@ pub const fn pack(function: Identity, place: Place) -> (u64, u64) {
     }
 }
 
+pub const fn is_compiled(value: u64) -> bool {
+    value & COMPILED != 0
+}
+
 /// The pointer to a frame's function, and its place. The function is still the frame's if packing
 /// them gives the frame again.
 pub const fn unpack(value: u64, detail: u64) -> (u64, Place) {
-    let place = if value & COMPILED == 0 {
-        Place::Interpreted(detail as u32)
-    } else {
+    let place = if is_compiled(value) {
         Place::Compiled { pc: low(detail, ADDRESS_BITS), call: (detail >> CALL_SHIFT) as u8 }
+    } else {
+        Place::Interpreted(detail as u32)
     };
     (low(value, SHARED_BITS) << 3 | OBJECT_TAG, place)
 }

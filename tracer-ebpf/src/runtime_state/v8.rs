@@ -22,6 +22,8 @@ pub struct State {
     /// That of the frame cache when the layout was copied. It changes with the program.
     pub salt: u64,
     pub layout: Layout,
+    /// When the walk began, in the units in which recent frames are remembered.
+    pub moment: u64,
     pub shared_map: u64,
     pub script_map: u64,
     pub interpreter_pc: u64,

@@ -18,6 +18,9 @@ pub fn begin(context: &mut Context) {
     if let Some(layout) = layout(context.book, FrameKind::Python) {
         python::begin(context.thread, layout);
     }
+    if context.book.controls.flags & FrameKind::JavaScript.flag() != 0 {
+        context.thread.v8.moment = v8::recent::moment();
+    }
 }
 
 /// Offers a frame to the process's runtimes. `thread.frame` has been looked up for it.

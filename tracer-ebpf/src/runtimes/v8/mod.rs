@@ -1,9 +1,12 @@
 //! V8's frames. Its code has no unwind data, and every frame of it has a frame pointer.
 
+pub mod recent;
+
 use tracer_common::frame::FrameKind;
+use tracer_common::owner::mix;
 use tracer_common::runtimes::v8::{
     Identity, LITERAL_ID_WORD, Layout, MAP_TYPE, OBJECT_TAG, Place, SCRIPT_ID_WORD, call_check,
-    is_object, pack,
+    is_compiled, is_object, pack,
 };
 use tracer_common::unwind::{Kind, Registers};
 
@@ -17,6 +20,8 @@ use crate::thread::Thread;
 
 /// `mov rcx, [r15 + r10 * 8]; call rcx`: the one call from which the interpreter runs a function.
 const DISPATCH: u64 = 0xd1ff_d70c_8b4b;
+/// What lies between V8's built-ins. No call of theirs ends in it.
+const PADDING: u64 = 0xcc;
 /// Frames that are not a function's have twice their type in place of a context.
 const LAST_MARK: u64 = 2 * 40;
 
@@ -67,9 +72,18 @@ fn is_stub(mark: u64, layout: &Layout) -> bool {
 
 #[inline(always)]
 fn visit_function(thread: &mut Thread) -> Visit {
-    let state = &mut thread.v8;
-    let field = state.fixed.function.wrapping_add(state.layout.function_shared);
-    let shared = read_user(field.wrapping_sub(OBJECT_TAG)).unwrap_or(0);
+    let (state, pc) = (&mut thread.v8, thread.walk.registers.pc);
+    // The interpreter's frames point to their bytecode, which is as good as their function.
+    let (shared, place_key) = if pc == state.interpreter_pc {
+        (0, mix(state.fixed.bytecode, state.fixed.bytecode_offset))
+    } else {
+        (shared_of(state), pc)
+    };
+    let key = mix(mix(state.salt, place_key), shared);
+    if let Some((value, detail)) = recent::recall(key, state.moment) {
+        return push(thread, value, detail);
+    }
+    let shared = shared_of(state);
     if !is_object(state.fixed.function) || !read_object(state, shared) {
         return Visit::Native;
     }
@@ -100,22 +114,39 @@ fn visit_function(thread: &mut Thread) -> Visit {
         (state.script, state.script_id) = (script, state.object[SCRIPT_ID_WORD] >> 32);
     }
     let function = Identity { shared, script_id: state.script_id as u32, literal_id };
-    let (value, detail) = pack(function, place(state, thread.walk.registers.pc));
-    if !stack::push(thread, FrameKind::JavaScript, value, detail) {
-        return Visit::Broken;
+    let (value, detail) = pack(function, place(state, pc));
+    // A key made from the return address does not say where an interpreted frame stands.
+    if place_key != pc || is_compiled(value) {
+        recent::remember(key, state.moment, value, detail);
     }
+    let visit = push(thread, value, detail);
     thread.v8.hash = thread.walk.hash;
-    Visit::Stepped
+    visit
 }
 
+#[inline(always)]
+fn shared_of(state: &State) -> u64 {
+    let field = state.fixed.function.wrapping_add(state.layout.function_shared);
+    read_user(field.wrapping_sub(OBJECT_TAG)).unwrap_or(0)
+}
+
+#[inline(always)]
+fn push(thread: &mut Thread, value: u64, detail: u64) -> Visit {
+    let had_room = stack::push(thread, FrameKind::JavaScript, value, detail);
+    if had_room { Visit::Stepped } else { Visit::Broken }
+}
+
+/// An interpreted frame returns to the interpreter's one call or, if a deoptimisation has made it, to
+/// the start of a built-in.
 #[inline(always)]
 fn place(state: &mut State, pc: u64) -> Place {
     if pc != state.interpreter_pc {
         let before = read_user(pc.wrapping_sub(WORD)).unwrap_or(0);
-        if before >> 16 != DISPATCH {
+        if before >> 16 == DISPATCH {
+            state.interpreter_pc = pc;
+        } else if before >> 56 != PADDING || !pc.is_multiple_of(32) {
             return Place::Compiled { pc, call: call_check(before) };
         }
-        state.interpreter_pc = pc;
     }
     Place::Interpreted((state.fixed.bytecode_offset >> 32) as u32)
 }
