@@ -19,7 +19,7 @@ pub fn begin(context: &mut Context) {
         python::begin(context.thread, layout);
     }
     if context.book.controls.flags & FrameKind::JavaScript.flag() != 0 {
-        context.thread.v8.moment = v8::recent::moment();
+        v8::begin(context.thread);
     }
 }
 
