@@ -50,7 +50,8 @@ impl<'a> Accounts<'a> {
             bytes if (late..late.saturating_mul(3)).contains(&bytes) => (bytes, whole),
             _ => (late, whole / 2),
         };
-        Some(Remainder { bytes, duration, category: self.locate(bytes, duration) })
+        // Older mappings find their owners in the first seconds, which would look like growth.
+        Some(Remainder { bytes, duration, category: self.locate(late, whole / 2) })
     }
 
     /// The growth in the last `duration` that has a cause, by the category that it is resident in.
@@ -100,8 +101,10 @@ impl<'a> Accounts<'a> {
             changes.insert(&series.category, change);
         }
         // Memory from before attach that proved to be the allocator's has only changed its name.
-        let renamed = changes.get(builtin::UNKNOWN).map_or(0, |&change| change.min(0));
-        changes.entry(builtin::ALLOCATOR).and_modify(|change| *change += renamed);
+        let change = |name| changes.get(name).copied().unwrap_or(0);
+        let renamed = change(builtin::ALLOCATOR).min(-change(builtin::UNKNOWN)).max(0);
+        changes.entry(builtin::ALLOCATOR).and_modify(|change| *change -= renamed);
+        changes.entry(builtin::UNKNOWN).and_modify(|change| *change += renamed);
         // A runtime's heap is in two categories: its mappings from before attach, and the later ones.
         let in_heap = |name: &str| runtime::heap(process, name).is_some();
         let heap: i128 = changes.iter().filter(|it| in_heap(it.0)).map(|it| it.1).sum();

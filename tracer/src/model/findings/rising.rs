@@ -51,7 +51,8 @@ pub(super) fn find<'a>(process: &Process, groups: &[Group<'a>]) -> Vec<Rising<'a
         let heap = || runtime::heap(process, &group.largest().category);
         let doubt = match (group.role, language) {
             (Role::Housekeeping, _) => Some(Doubt::NotACause),
-            (Role::Heap, _) => heap().is_none_or(|it| it.is_collected).then_some(Doubt::NotACause),
+            (Role::Heap, _) if heap().is_none_or(|it| it.is_collected) => Some(Doubt::NotACause),
+            (Role::Heap, _) => (!whole_heap_rises(process)).then_some(Doubt::Turnover),
             (Role::Interpreted, Some(Language::Java | Language::JavaScript)) => {
                 may_be_garbage(process, group, in_v8).then_some(Doubt::Garbage)
             }
@@ -64,6 +65,16 @@ pub(super) fn find<'a>(process: &Process, groups: &[Group<'a>]) -> Vec<Rising<'a
         rising.doubt = doubt.or(rising.doubt);
     }
     all
+}
+
+/// With its part from before attach, which shrinks as a batch replaces old arenas with new ones.
+fn whole_heap_rises(process: &Process) -> bool {
+    let series = process.timeline.iter().flat_map(|timeline| &timeline.series);
+    let parts = Vec::from_iter(series.filter(|it| runtime::heap(process, &it.category).is_some()));
+    let heap = Trend::from_timeline(process, |_, point| {
+        parts.iter().filter_map(|it| it.committed.get(point).copied()).reduce(u64::saturating_add)
+    });
+    heap.is_none_or(|heap| heap.rises_steadily())
 }
 
 fn whole<'a>(process: &Process, group: &Group<'a>) -> Option<Rising<'a>> {

@@ -221,6 +221,24 @@ fn the_call_that_extends_the_python_heap_is_not_accused() {
 }
 
 #[test]
+fn a_batch_that_refills_the_python_heap_is_no_leak() {
+    let new_arenas = |t: u64| if t < 13 { rising(t) } else { rising(t - 8) };
+    let arenas = mapping(&["python3.11 _PyObject_Malloc"], new_arenas);
+    let sizes: [(&str, &dyn Fn(u64) -> u64); 2] =
+        [("python3.11", &new_arenas), ("Unknown", &|t| if t < 13 { 12 * MB } else { 0 })];
+    let found = find(&process("python3", vec![arenas], &sizes));
+    assert!(found.iter().all(|it| it.kind != Leak), "{found:#?}");
+}
+
+#[test]
+fn growth_is_placed_in_its_heap_though_older_memory_changed_its_category() {
+    let moved = |t| if t > 0 { 64 * MB } else { 0 };
+    let sizes: [(&str, &dyn Fn(u64) -> u64); 3] =
+        [("Allocator", &moved), ("Unknown", &|t| 64 * MB - moved(t) + rising(t)), ("node", &|_| 0)];
+    assert_finds(&process("node", vec![], &sizes), &[(Unexplained, "the V8 heap")]);
+}
+
+#[test]
 fn buffers_that_mostly_die_young_are_not_accused_while_the_v8_heap_grows() {
     let mut buffers = site(&["node Allocate"], 65536, |t| rising(t) / 4);
     buffers.usage.malloc.allocated_bytes = Some(900 * MB);

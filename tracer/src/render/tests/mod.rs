@@ -5,6 +5,7 @@ pub mod several;
 mod views;
 
 use super::*;
+use crate::model::scale::Scale;
 use crate::model::snapshot::{MallocState, Process};
 
 /// A made-up snapshot in which every part of the format occurs.
