@@ -98,6 +98,12 @@ pub fn run(options: &Options) -> Result<()> {
     };
     let mut trials = Vec::from_iter(rounds.filter(chosen));
     ensure!(!trials.is_empty(), "no subject matches, or there are no rounds");
+    // A JVM or Node takes much CPU to start and to name, so the languages take turns.
+    let turn = |trial: &Trial| {
+        let mut same_file = SUBJECTS.iter().filter(|it| it.0 == trial.service.file);
+        same_file.position(|it| it.1 == trial.service.case)
+    };
+    trials.sort_by_key(|trial| (trial.round, turn(trial)));
     options.keep.iter().try_for_each(fs::create_dir_all)?;
 
     let waiting = Mutex::new(trials.iter_mut());
