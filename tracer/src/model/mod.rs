@@ -3,6 +3,7 @@
 pub mod address_space;
 pub mod ages;
 pub mod books;
+pub mod builtin;
 pub mod census;
 pub mod cgroup;
 pub(crate) mod code;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use super::builtin;
 use super::census::Census;
 use super::cgroup::Cgroup;
 use super::finding::Finding;
@@ -16,16 +17,6 @@ use super::site::{Region, Site};
 use super::usage::Usage;
 
 pub const FORMAT: u32 = 1;
-
-/// Names of the built-in categories.
-pub mod builtin {
-    pub const THREAD: &str = "Thread";
-    pub const BINARIES: &str = "Binaries";
-    pub const MAPPED_FILES: &str = "Mapped Files";
-    pub const SHARED_MEMORY: &str = "Shared Memory";
-    pub const ALLOCATOR: &str = "Allocator";
-    pub const UNKNOWN: &str = "Unknown";
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -41,7 +32,7 @@ pub struct Snapshot {
     pub host_memory: Option<HostMemory>,
 }
 
-/// The tracer's own memory, outside the books.
+/// The tracer's own memory, which is in no process's figures.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TracerMemory {
     pub resident: Option<u64>,
