@@ -6,6 +6,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Random;
 import java.util.zip.Deflater;
+import java.util.zip.Inflater;
 
 /** The Java services of the verdict scoreboard; cases.c explains the arguments. */
 public class Cases {
@@ -54,6 +55,11 @@ public class Cases {
         else deflater.end();
     }
 
+    static void inflaters() {
+        for (int i = 0; i < 8; i++) new Inflater().end();
+        for (int i = 0; i < 3; i++) KEPT.add(new Inflater()); // culprit: inflaters
+    }
+
     static void heapObjects() {
         KEPT.add(new byte[20_000]);
     }
@@ -76,6 +82,7 @@ public class Cases {
                 case "directBuffers": directBuffers(); break;
                 case "largeBuffers": largeBuffers(step); break;
                 case "deflaters": deflaters(step); break;
+                case "inflaters": inflaters(); break;
                 case "heapObjects": heapObjects(); break;
                 default: throw new IllegalArgumentException(arguments[0]);
             }

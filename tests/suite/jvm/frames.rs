@@ -1,7 +1,8 @@
 //! Java frames, with `StackWalker` as the oracle.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
+use std::time::{Duration, Instant};
 
 use nmt_trace_tests::{Books, Jdk, Subject, Trace, proc_bytes};
 use serde_json::Value;
@@ -119,6 +120,24 @@ fn a_launched_jvm_has_its_frames_from_the_start_and_after_its_end() {
 }
 
 #[test]
+fn a_late_attach_names_the_methods_that_keep_direct_buffers_and_inflaters() {
+    let subject = Subject::start(&mut Jdk::system().shop(&[], "Gateway"));
+    let options = [&DETAIL[..], &["--age-unit", "250ms"]].concat();
+    let mut trace = Trace::watch(subject.pid(), &options);
+    let deadline = Instant::now() + Duration::from_secs(90);
+    loop {
+        let books = trace.now().books();
+        let findings = books["findings"].as_array().unwrap().iter();
+        let leaks = findings.filter(|it| it["kind"] == "leak").map(|it| function(&it["frame"]));
+        let leaks = Vec::from_iter(leaks.take(2));
+        if leaks == ["shop.Gateway.rememberBody", "shop.Gateway.rememberDecoder"] {
+            break;
+        }
+        assert!(Instant::now() < deadline, "{}", books["findings"]);
+    }
+}
+
+#[test]
 fn a_storm_of_class_loaders_gives_no_wrong_name_and_no_growth() {
     const STEPS: u64 = 4;
     let seconds = env::var(STORM_SECONDS).map_or(0, |it| it.parse::<u64>().unwrap());
@@ -138,10 +157,13 @@ fn a_storm_of_class_loaders_gives_no_wrong_name_and_no_growth() {
         assert!(subject.finish().success());
         books.assert_exact();
 
-        let (mut all, mut named) = (0, 0);
+        let (mut all, mut named, mut stacks) = (0, 0, BTreeSet::new());
         for site in sites(&books).filter(|site| site["category"] == "libshop.so") {
             let figure = |name| site["malloc"][name].as_u64().unwrap();
             all += figure("allocations");
+            let places = frames(site).iter().map(|it| (function(it), it["line"].as_u64()));
+            let is_named = frames(site).iter().all(|it| it["module"] != "[unreadable Java frame]");
+            assert!(!is_named || stacks.insert(Vec::from_iter(places)), "twice: {site}");
             let plugins = frames(site).iter().map(function);
             let plugins = plugins.filter_map(|it| it.strip_prefix("shop.Loaders$Plugin"));
             for (number, method) in plugins.map(|it| it.split_once('.').unwrap()) {

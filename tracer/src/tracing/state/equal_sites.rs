@@ -154,3 +154,70 @@ impl Removed {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tracer_common::frame::FrameKind;
+    use tracer_common::ledger::Flow;
+
+    use super::*;
+    use crate::model::site::Frame;
+    use crate::tracing::stack::Location;
+
+    fn stack() -> Arc<Stack> {
+        Arc::new(Stack::new(true, [Location::Runtime(FrameKind::Java)].into()))
+    }
+
+    fn name(stack: &Stack, line: u32, inlined: bool) {
+        let frame = Arc::new(Frame { line: Some(line), inlined, ..Frame::default() });
+        stack.runtime_names[FrameKind::Java as usize].set(vec![Some(vec![frame])]).unwrap();
+    }
+
+    /// The effects of `act`, each as a site and what it is sent to.
+    fn effects(act: impl FnOnce(&mut Step)) -> Vec<(u64, Option<u64>)> {
+        let mut step = Step::new(Default::default(), Default::default());
+        act(&mut step);
+        let plain = |effect| match effect {
+            Effect::AliasSite(site, first) => (site, first),
+            Effect::RemoveSite(site) => (site, None),
+            _ => panic!("another effect"),
+        };
+        step.effects.into_iter().map(plain).collect()
+    }
+
+    #[test]
+    fn a_duplicate_gets_an_alias_and_goes_once_it_is_empty_and_idle() {
+        let (mut sites, stacks) = (EqualSites::default(), [stack(), stack(), stack()]);
+        (1..).zip(&stacks).for_each(|(number, it)| sites.on_stack(Owner::UNKNOWN, number, it));
+        name(&stacks[0], 10, false);
+        name(&stacks[1], 11, false);
+        assert_eq!(effects(|step| sites.on_names(step)), []);
+        name(&stacks[2], 10, true);
+        assert_eq!(effects(|step| sites.on_names(step)), [(3, Some(1))]);
+
+        let mut tick = |count, allocations| {
+            let heap = Gauge { bytes: count * 8, count, peak_bytes: 16, peak_count: 2 };
+            let allocated = Flow { bytes: allocations * 8, count: allocations };
+            let site = Site { heap, allocated, ..Site::default() };
+            let counters = Counters { sites: vec![(1, site), (3, site)], ..Counters::default() };
+            effects(|step| _ = sites.remove_empty(step, &counters))
+        };
+        assert_eq!([tick(2, 5), tick(2, 5), tick(0, 6)], [[]; 3]);
+        assert_eq!((tick(0, 6), tick(0, 6)), (vec![(3, None)], vec![]));
+        let Removed { site, sum_of_peaks } = sites.removed[&1];
+        assert_eq!((site.allocated.bytes, site.heap.peak_count, sum_of_peaks), (48, 2, 16));
+    }
+
+    #[test]
+    fn endless_duplicates_take_bounded_room() {
+        let (mut sites, same) = (EqualSites::default(), stack());
+        name(&same, 10, false);
+        for number in 0..2 * MOST_ALIASES as u64 {
+            sites.on_stack(Owner::UNKNOWN, number, &same);
+        }
+        let effects = effects(|step| sites.on_names(step));
+        let withdrawn = effects.iter().filter(|(_, first)| first.is_none()).count();
+        assert_eq!(effects.len() - 2 * withdrawn, MOST_ALIASES);
+        assert_eq!((sites.duplicates.len(), sites.firsts.len()), (MOST_ALIASES, 1));
+    }
+}

@@ -48,6 +48,11 @@ struct Slot {
 impl Runtimes {
     /// Starts to follow the runtimes in a file, unless that is done already.
     pub fn attach(&mut self, target: Target, mapped: &Mapped) {
+        // A launched process waits for this poll, so the new file's calls have their frames.
+        let is_starting = |it: &Slot| it.polls_again && !it.has_layout;
+        if self.slots.iter().any(is_starting) {
+            self.poll_all(None);
+        }
         let module = mapped.module;
         if module.runtimes.is_empty() || self.slots.iter().any(|it| Arc::ptr_eq(&it.module, module))
         {

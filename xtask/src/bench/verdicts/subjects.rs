@@ -48,6 +48,7 @@ pub const SUBJECTS: &[(&str, &str, Truth)] = &[
     ("Cases.java", "directBuffers", Line),
     ("Cases.java", "largeBuffers", Line),
     ("Cases.java", "deflaters", Line),
+    ("Cases.java", "inflaters", Line),
     ("Cases.java", "heapObjects", Heap("Java heap")),
     ("Cases.java", "garbageDeflaters", Innocent),
     ("Cases.java", "garbageBuffers", Innocent),
