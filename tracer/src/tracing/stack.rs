@@ -18,9 +18,14 @@ pub struct Stack {
     pub frames: Box<[Location]>,
     /// By [`FrameKind`]: the names of its frames of that kind, in order, once the runtime has given them.
     pub runtime_names: [OnceLock<Vec<Calls>>; FrameKind::ALL.len()],
+    identity: OnceLock<u64>,
 }
 
 impl Stack {
+    pub fn new(complete: bool, frames: Box<[Location]>) -> Self {
+        Self { complete, frames, runtime_names: Default::default(), identity: OnceLock::new() }
+    }
+
     pub fn has_runtime_frames(&self) -> bool {
         self.frames.iter().any(|it| matches!(it, Location::Runtime(_)))
     }
@@ -47,9 +52,12 @@ impl Stack {
     /// The same for stacks that differ only in how their interpreted code was compiled, and where
     /// it lay. None for a native stack, and until the runtimes have given their names.
     pub fn identity(&self) -> Option<u64> {
-        if !self.has_runtime_frames() || !self.is_named() {
-            return None;
-        }
+        let is_known =
+            self.identity.get().is_some() || self.has_runtime_frames() && self.is_named();
+        is_known.then(|| *self.identity.get_or_init(|| self.hash_names()))
+    }
+
+    fn hash_names(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         self.complete.hash(&mut hasher);
         for frame in self.with_calls() {
@@ -62,7 +70,7 @@ impl Stack {
                 (Location::Runtime(kind), None) => kind.hash(&mut hasher),
             }
         }
-        Some(hasher.finish())
+        hasher.finish()
     }
 }
 

@@ -211,11 +211,8 @@ impl Program {
         let details = words.get(FRAMES..).unwrap_or_default().iter().copied();
         let words = words.iter().take(event.length as usize).zip(details.chain([0; FRAMES]));
         let raw = Vec::from_iter(words.map(|(&word, detail)| RawFrame::new(word, detail)));
-        let stack = Arc::new(Stack {
-            complete: event.argument != 0,
-            frames: raw.iter().map(|&frame| self.code.locate(frame)).collect(),
-            runtime_names: Default::default(),
-        });
+        let frames = raw.iter().map(|&frame| self.code.locate(frame)).collect();
+        let stack = Arc::new(Stack::new(event.argument != 0, frames));
         self.runtimes.on_stack(&stack, &raw);
         self.retirement.on_stack(key(0, event.site), &raw);
         self.frame_rules.on_stack(key(0, event.site), &stack);
