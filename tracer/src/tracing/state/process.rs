@@ -552,7 +552,10 @@ impl Traced {
             }
         }
         let probed_thread = tracing.probes.scope().map(|it| it.thread);
-        if liveness.ended_thread.is_some() && liveness.ended_thread == probed_thread {
+        // When a whole process exits, its main thread may go first. The book does not count that.
+        let is_exiting = probed_thread == Some(self.pid) && step.book.late_thread_exits == 0;
+        if liveness.ended_thread.is_some() && liveness.ended_thread == probed_thread && !is_exiting
+        {
             tracing.on_probed_thread_ended(step, program);
         }
         match liveness.vitals {
