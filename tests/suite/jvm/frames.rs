@@ -43,7 +43,11 @@ fn java_stack(site: &Value) -> String {
 
 /// The sites of the three ways in which `Stacks.java` keeps memory.
 fn keeping_sites(books: &Books) -> impl Iterator<Item = &Value> {
-    let keeps = ["Java_shop_Stacks_malloc", "Java_shop_Stacks_mmap", "jdk.internal.misc.Unsafe.allocateMemory0"];
+    let keeps = [
+        "Java_shop_Stacks_malloc",
+        "Java_shop_Stacks_mmap",
+        "jdk.internal.misc.Unsafe.allocateMemory0",
+    ];
     let is_kept = |site: &&Value| ["libshop.so", "Other"].iter().any(|it| site["category"] == *it);
     sites(books).filter(is_kept).filter(move |site| {
         frames(site).iter().take(3).any(|frame| keeps.contains(&function(frame)))

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use nmt_trace_tests::{Books, Node, Program, Python, Subject, Trace};
+use nmt_trace_tests::{Books, Jdk, Node, Program, Python, Subject, Trace};
 use serde_json::Value;
 
 use super::measure::{median, step_seconds, table};
@@ -33,6 +33,14 @@ fn cases() -> Vec<Case> {
         let mut command = python.subject("pairs.py");
         command.arg(PAIRS.to_string());
         cases.push(Case { name: python.name(), command, language: Some("python") });
+    }
+    let interpreted = Jdk::all().iter().filter(|jdk| jdk.version >= 11);
+    let interpreted = interpreted.map(|jdk| (jdk, "-Xint", "interpreted"));
+    for (jdk, option, mode) in interpreted.chain([(&Jdk::system(), "-Xbatch", "compiled")]) {
+        let mut command = jdk.shop(&[option], "Pairs");
+        command.arg(PAIRS.to_string());
+        let name = format!("JDK {}, {mode}", jdk.version);
+        cases.push(Case { name, command, language: Some("java") });
     }
     let addon = Program::new("node/addon.c").library("addon.node").build();
     for node in Node::all() {
