@@ -42,7 +42,8 @@ pub fn take(
 
     let Count { mut classes, totals, thread_caches, table, .. } = count;
     let verdict = table.and_then(|mut table| {
-        if coverage.is_sampled || !are_caches_read {
+        // The search reads the heap at least twice more.
+        if coverage.is_sampled || !are_caches_read || budget.time_left() < walk_time * 2 {
             return Err(NoVerdict::out_of_time());
         }
         let (heap, process) = ((layout, &thread_caches[..]), (memory, observer?));

@@ -178,6 +178,26 @@ fn without_memory_for_the_search_classes_are_still_counted() {
 }
 
 #[test]
+fn a_search_that_is_cancelled_stops_at_once_and_claims_nothing() {
+    let mut heap = Fixture::new();
+    let blocks: Vec<u64> = (0..20_000).map(|_| heap.used(32)).collect();
+    blocks.windows(2).for_each(|pair| heap.memory.write_words(pair[0], &[pair[1]]));
+    heap.memory.write_words(GLOBALS, &[blocks[0]]);
+    let threads = idle(heap.finish());
+    for step in ["reading pointers", "following pointers"] {
+        let furthest = std::rc::Rc::new(Cell::new(0));
+        let seen = furthest.clone();
+        let budget = Budget::new(Duration::from_secs(3600), 1 << 30, move |progress| {
+            seen.set(if progress.step == step { progress.done } else { seen.get() });
+            seen.get() == 0
+        });
+        let part = census_within(&heap.memory, &threads, &budget).unwrap();
+        assert_eq!((part.classes[0].count, part.classes[0].unreachable_bytes), (20_000, None));
+        assert_eq!(furthest.get(), 4096, "{step}");
+    }
+}
+
+#[test]
 fn a_heap_too_large_for_the_time_is_sampled() {
     let mut heap = Fixture::new();
     (0..64 * 512).for_each(|index| _ = heap.used(if index % 4 == 0 { 5120 } else { 1024 }));

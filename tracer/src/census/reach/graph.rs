@@ -24,20 +24,23 @@ const SPARE_EDGES: usize = 4 << 20;
 /// Clears `UNREACHED` in all that `roots` lead to. It stops short if the budget is spent.
 pub fn mark(table: &mut Table, memory: &dyn Memory, roots: &Roots, budget: &Budget) {
     let edges = Edges::read(table, memory, budget);
-    let (bounds, total) = (table.bounds(), table.len() as u64);
+    let bounds = table.bounds();
     let mut marker =
-        Marker { table, bounds, edges, stack: Vec::new(), to_read: Vec::new(), marked: 0 };
+        Marker { table, budget, bounds, edges, stack: Vec::new(), to_read: Vec::new(), marked: 0 };
     let mut window = Window::new(memory);
-    roots.words.iter().for_each(|&word| marker.follow(word));
+    // Edges that were not all read must not be followed.
+    roots.words.iter().take_while(|_| !budget.is_spent()).for_each(|&word| marker.follow(word));
     for range in &roots.ranges {
-        window
-            .scan(range.clone(), budget, |bytes| words(bytes).for_each(|word| marker.follow(word)));
+        window.scan(range.clone(), budget, |bytes| {
+            marker.report();
+            words(bytes).for_each(|word| marker.follow(word));
+        });
     }
     while !marker.to_read.is_empty() && !budget.is_spent() {
         let mut chunks = std::mem::take(&mut marker.to_read);
         chunks.sort_unstable();
         for batch in chunks.chunks(BATCH).take_while(|_| !budget.is_spent()) {
-            budget.report("following pointers", marker.marked, total);
+            marker.report();
             let blocks: Vec<_> = batch.iter().map(|&chunk| marker.table.block(chunk)).collect();
             read_blocks(&mut window, &blocks, budget, |_, bytes| {
                 words(bytes).for_each(|word| marker.follow(word));
@@ -97,6 +100,9 @@ impl Edges {
             }
             if chunk % BATCH == 0 {
                 budget.report("reading pointers", chunk as u64, total as u64);
+                if budget.is_spent() {
+                    break;
+                }
             }
             if !table.is_unreached(chunk as u32) {
                 continue;
@@ -110,7 +116,7 @@ impl Edges {
             }
             let mut degree = DEGREE;
             if block.end - block.start <= PAGE && first + usize::from(DEGREE) <= edges.room {
-                if !window.holds(block.clone()) && !budget.is_spent() {
+                if !window.holds(block.clone()) {
                     window.load(block.start..block.start + LARGEST);
                 }
                 let pointers = words(window.prefix(block.clone())).map(|word| word & ADDRESS_BITS);
@@ -139,6 +145,7 @@ impl Edges {
 
 struct Marker<'a> {
     table: &'a mut Table,
+    budget: &'a Budget,
     bounds: Range<u64>,
     edges: Edges,
     stack: Vec<u32>,
@@ -155,10 +162,20 @@ impl Marker<'_> {
         }
     }
 
+    fn report(&self) {
+        self.budget.report("following pointers", self.marked, self.table.len() as u64);
+    }
+
     fn mark_from(&mut self, address: u64) {
         self.stack.extend(self.table.find(address).filter(|&chunk| self.table.reach(chunk)));
         while let Some(chunk) = self.stack.pop() {
             self.marked += 1;
+            if self.marked.is_multiple_of(BATCH as u64) {
+                self.report();
+                if self.budget.is_spent() {
+                    return self.stack.clear();
+                }
+            }
             let Some(edges) = self.edges.of(self.table, chunk as usize) else {
                 self.to_read.push(chunk);
                 continue;

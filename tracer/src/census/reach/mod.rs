@@ -43,7 +43,7 @@ pub struct NoVerdict(pub String);
 
 impl NoVerdict {
     pub fn out_of_time() -> Self {
-        Self("time ran out; `--census` takes as long as it needs".into())
+        Self("the search was cut short; `--census`, left to run, finishes it".into())
     }
 }
 
@@ -65,6 +65,9 @@ pub fn search(
         observer.holdings().map(|holdings| holdings.roots(blocks.chain(layout.records())))
     };
     graph::mark(table, memory, &roots(walked)?, budget);
+    if budget.is_spent() {
+        return Err(NoVerdict::out_of_time());
+    }
 
     let mut left = table.unreached().count() as u64;
     let digests = vec![0; table.len()];

@@ -29,7 +29,7 @@ impl Recheck<'_> {
         budget: &Budget,
     ) -> bool {
         let cached = Cached::collect(memory, &self.layout.arenas, self.thread_caches, budget);
-        let (bounds, pages) = (self.table.bounds(), PageFilter::of_unreached(self.table));
+        let (bounds, pages) = (self.table.bounds(), PageFilter::of_unreached(self.table, budget));
         let mut pass = Pass { bounds, pages, table: self.table, reached: Vec::new() };
         let (mut window, step) = (Window::new(memory), "checking unreachable blocks");
         let coverage = glibc::walk(memory, &self.layout.segments, budget, step, &mut |chunk| {
@@ -57,9 +57,12 @@ struct PageFilter(Vec<u64>);
 impl PageFilter {
     const BITS: u64 = 1 << 22;
 
-    fn of_unreached(table: &Table) -> Self {
+    fn of_unreached(table: &Table, budget: &Budget) -> Self {
         let mut bits = vec![0; Self::BITS as usize / 64];
-        for block in table.unreached().map(|chunk| table.block(chunk)) {
+        for (index, block) in table.unreached().map(|chunk| table.block(chunk)).enumerate() {
+            if index % BATCH == 0 && budget.is_spent() {
+                break;
+            }
             for page in (block.start / PAGE..=(block.end + 8) / PAGE).take(Self::BITS as usize) {
                 bits[(page % Self::BITS / 64) as usize] |= 1 << (page % 64);
             }
