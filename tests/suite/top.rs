@@ -118,7 +118,7 @@ fn from_a_process_down_to_a_site_and_a_saved_snapshot() {
 #[test]
 fn over_a_daemon_without_colour_until_a_signal() {
     let mut subject = hold();
-    let daemon = Daemon::start(&["--max-overhead", "off", "--pid", &subject.at]);
+    let mut daemon = Daemon::start(&["--max-overhead", "off", "--pid", &subject.at]);
     let terminal =
         Terminal::start("NO_COLOR=1", &format!("top --socket {}", daemon.socket().display()));
     terminal.expect("", &["hold", "maps"]);
@@ -126,6 +126,10 @@ fn over_a_daemon_without_colour_until_a_signal() {
     terminal.expect("+", &["hold", "summary"]);
     subject.step();
     terminal.expect("Enter", &["hold", "+3.0MB"]);
+    subject.process.signal(libc::SIGKILL);
+    daemon.saved("was killed");
+    terminal.expect("", &["no longer watched"]);
+    terminal.expect("i", &["hold", "was killed by SIGKILL"]);
     drop(daemon);
     terminal.expect("", &["Not updating"]);
 

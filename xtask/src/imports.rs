@@ -110,7 +110,11 @@ impl Crate {
         for path in fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()) {
             let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
             let is_root = ["mod", "lib", "main"].contains(&name.as_str());
-            let inner = if is_root { module.to_vec() } else { [module, &[name.clone()]].concat() };
+            let inner = if is_root {
+                module.to_vec()
+            } else {
+                [module, std::slice::from_ref(&name)].concat()
+            };
             if name.ends_with("tests") || name == "main" && folder.join("lib.rs").exists() {
                 continue;
             } else if path.is_dir() {

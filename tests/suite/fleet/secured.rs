@@ -31,6 +31,13 @@ fn daemon(host: &Cgroup, id: &str, pod: &str, folder: &Path) -> Daemon {
         --token-file=token --tls-cert=cert.pem --tls-key=key.pem --cgroup";
     let options = Vec::from_iter(options.split_whitespace().chain(host.path().to_str()));
     let home = tempfile::tempdir().unwrap();
+    // Only a guest can have a real OOM kill, so this one is from an earlier run.
+    let kill = json!({
+        "at": jiff::Timestamp::now(), "kind": "oom", "pid": 7, "comm": "db", "text": "killed",
+        "service": &id[12..23], "workload": "shop/db/postgres",
+    });
+    fs::create_dir(home.path().join("state")).unwrap();
+    fs::write(home.path().join("state/incidents.jsonl"), kill.to_string()).unwrap();
     let inner = Daemon::command(home.path(), &options);
     let config = json!({ "annotations": {
         "io.kubernetes.cri.sandbox-namespace": "shop",
@@ -112,6 +119,13 @@ fn one_leak_in_two_replicas_is_one_line() {
     assert_fails(fleet("", "").env("SSL_CERT_FILE", "ca.pem"), "401");
     assert_fails(&mut fleet(me, "--token-file=token"), "give only one");
 
+    // The daemon is no Prometheus, but says so only to one who has its token.
+    for (options, status) in [(&[][..], "401"), (&["--token-file=token"], "404")] {
+        let mut command = nmt_trace();
+        command.args(["fleet", "--ca-file=ca.pem", "--prometheus", &page("")]).args(options);
+        assert_fails(command.current_dir(folder).env("NO_PROXY", "*"), &format!(" {status} "));
+    }
+
     for daemon in &mut daemons {
         let (line, _) = daemon.saved("investigated");
         assert!(line.contains("a leak"), "{line}");
@@ -138,13 +152,14 @@ fn one_leak_in_two_replicas_is_one_line() {
         line.contains("shop/web/app: remember_request (service.c:") && line.ends_with("on 2 hosts")
     );
 
+    assert_eq!(text.matches("Z  shop/db/postgres on ").count(), 2, "{text}");
+
     let dashboard = fs::read_to_string(workspace_root().join("packaging/grafana.json")).unwrap();
     for panel in dashboard.parse::<Value>().unwrap()["panels"].as_array().unwrap() {
         let query = format!("query={}", panel["targets"][0]["expr"].as_str().unwrap());
         let url = format!("https://127.0.0.1:{port}/api/v1/query");
         let answer: Value = curl(url, &["-H", header, "--data-urlencode", &query]).parse().unwrap();
-        let is_empty = answer["data"]["result"].as_array().expect(&query).is_empty();
-        assert_eq!(is_empty, panel["title"] == "Last OOM kills", "{query}");
+        assert!(answer["data"]["result"][0].is_object(), "{query}: {answer}");
     }
 
     replicas[0].process.signal(libc::SIGUSR1);

@@ -76,7 +76,7 @@ mod tests {
     fn stacks_are_found_beside_each_other_and_under_a_neighbour() {
         let stacks = [18 * MB..20 * MB, 16 * MB..18 * MB];
         assert_eq!(within(&with_stacks(&stacks), 10 * MB..20 * MB, false), stacks);
-        let guarded = [16 * MB - PAGE..24 * MB];
+        let guarded = [16 * MB - PAGE..24 * MB; 1];
         assert_eq!(within(&with_stacks(&guarded), 16 * MB..90 * MB, true), guarded);
     }
 
