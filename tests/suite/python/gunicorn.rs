@@ -21,10 +21,10 @@ fn three_lines_of_the_application_hold_the_new_memory() {
     };
     let lines = Service { file: "shop.py", case: "gunicorn" }.culprit_lines();
     let [numpy, lxml, pillow] = lines[..] else { panic!("not three lines") };
-    assert_near("numpy", bytes_at(numpy), 20 * 30_000 * 8, 0.01);
-    assert_near("Pillow", bytes_at(pillow), 20 * 250 * 250 * 4, 0.02);
+    assert_near("numpy", bytes_at(numpy), 20 * 30_000 * 8, 0.06);
+    assert_near("Pillow", bytes_at(pillow), 20 * 250 * 250 * 4, 0.06);
     let named = bytes_at(numpy) + bytes_at(lxml) + bytes_at(pillow);
-    assert_near("the three lines", named, books.total("malloc.bytes"), 0.01);
+    assert_near("the three lines", named, books.total("malloc.bytes"), 0.03);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use tracer_common::event::Event;
 use tracer_common::limits::FRAMES;
-use tracer_common::runtimes::python::{Layout, Piece, TEXTS};
+use tracer_common::runtimes::python::{Layout, Offsets, Piece, TEXTS};
 
 use crate::kernel::read_user_into;
 
@@ -37,7 +37,8 @@ pub struct Python {
     pub data: u64,
     /// The index in the stack of the next frame whose code may have to be sent.
     pub unsent: u64,
-    pub record: Record,
+    pub record: Record<32>,
+    pub frames: FrameWindow,
     pub event: PieceEvent,
     /// The code object of each Python frame of the stack.
     pub codes: [u64; FRAMES],
@@ -51,11 +52,9 @@ pub struct PieceEvent {
 
 /// A copy of the start of a struct.
 #[repr(C)]
-pub struct Record([u64; RECORD_WORDS]);
+pub struct Record<const WORDS: usize>([u64; WORDS]);
 
-const RECORD_WORDS: usize = 32;
-
-impl Record {
+impl<const WORDS: usize> Record<WORDS> {
     #[inline(always)]
     pub fn read(&mut self, address: u64, bytes: u16) -> bool {
         read_user_into(&mut self.0, address, bytes.into())
@@ -64,6 +63,48 @@ impl Record {
     /// The bytes from an offset to the end of their word.
     #[inline(always)]
     pub fn field(&self, offset: u16) -> u64 {
-        self.0[usize::from(offset) / 8 % RECORD_WORDS] >> (offset % 8 * 8)
+        self.0[usize::from(offset) / 8 % WORDS] >> (offset % 8 * 8)
+    }
+}
+
+/// A copy of a frame and of what lies below it. From 3.11 that is its callers, so one read serves several.
+#[repr(C)]
+pub struct FrameWindow {
+    start: u64,
+    end: u64,
+    /// Where the present frame is in the copy.
+    offset: u64,
+    copy: Record<WINDOW_WORDS>,
+}
+
+const WINDOW_WORDS: usize = 64;
+const PAGE: u64 = 4096;
+
+impl FrameWindow {
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        self.end = 0;
+    }
+
+    /// Goes to the frame at `address`. Returns whether it could be read.
+    #[inline(always)]
+    pub fn go_to(&mut self, address: u64, offsets: &Offsets) -> bool {
+        let end = address.wrapping_add(offsets.frame_bytes.into());
+        if address < self.start || end > self.end {
+            // The page below may be absent. Frames that have an index for their instruction lie anywhere.
+            let lowest =
+                if offsets.instruction_bytes == 0 { address / PAGE * PAGE } else { address };
+            (self.start, self.end) = (lowest.max(end.wrapping_sub(WINDOW_WORDS as u64 * 8)), end);
+            if !self.copy.read(self.start, end.wrapping_sub(self.start) as u16) {
+                return false;
+            }
+        }
+        self.offset = address.wrapping_sub(self.start);
+        true
+    }
+
+    #[inline(always)]
+    pub fn field(&self, offset: u16) -> u64 {
+        self.copy.field(offset.wrapping_add(self.offset as u16))
     }
 }

@@ -19,7 +19,7 @@ use crate::runtime_state::python::Python;
 const HASHED_AT_EVERY_CALL: u32 = 4 * PIECE_BYTES as u32;
 const NO_HASH: u64 = u64::MAX;
 
-/// Sets `value`, and completes `detail`, for `code`. `record` holds its frame.
+/// Sets `value`, and completes `detail`, for `code`. `frames` stands at its frame.
 #[inline(always)]
 pub fn identify(context: &mut Context) {
     let python = &mut context.thread.python;
@@ -41,7 +41,7 @@ fn version_key(python: &Python) -> u64 {
     let offsets = &python.layout.offsets;
     let address = match (offsets.code_version, offsets.function_version) {
         (0, 0) => return 0,
-        (0, offset) => python.record.field(0).wrapping_add(offset.into()),
+        (0, offset) => python.frames.field(0).wrapping_add(offset.into()),
         (offset, _) => python.code.wrapping_add(offset.into()),
     };
     match read_user(address).unwrap_or(0) as u32 {

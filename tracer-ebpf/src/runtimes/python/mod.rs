@@ -6,7 +6,7 @@ mod texts;
 mod threads;
 
 use tracer_common::frame::FrameKind;
-use tracer_common::runtimes::python::Layout;
+use tracer_common::runtimes::python::{BY_ADDRESS, Layout, UNKNOWN_CODE};
 use tracer_common::unwind::Kind;
 
 use super::Visit;
@@ -26,6 +26,7 @@ pub fn begin(thread: &mut Thread, layout: &Layout) {
     python.layout = *layout;
     (python.frame, python.interpreter, python.exhausted) = (0, 0, 0);
     python.hashed = [0; 3];
+    python.frames.clear();
 }
 
 /// Pushes at most one frame. The walk stays at a native frame while that has more.
@@ -60,11 +61,13 @@ fn push_frame(context: &mut Context) -> bool {
     }
     let python = &mut context.thread.python;
     let address = core::mem::take(&mut python.frame);
-    if !python.record.read(address, python.layout.offsets.frame_bytes) {
+    if !python.frames.go_to(address, &python.layout.offsets) {
+        // Its page is swapped out or being moved. A frame without a name shows that callers are missing.
         python.exhausted = 1;
+        stack::push(context.thread, FrameKind::Python, UNKNOWN_CODE, BY_ADDRESS);
         return false;
     }
-    let (offsets, record) = (&python.layout.offsets, &python.record);
+    let (offsets, record) = (&python.layout.offsets, &python.frames);
     python.frame = record.field(offsets.frame_previous);
     if offsets.frame_owner != 0 && record.field(offsets.frame_owner) as u8 >= OWNED_BY_INTERPRETER {
         // It lies in its loop's native frame. If that is behind us, the present one is still to come.

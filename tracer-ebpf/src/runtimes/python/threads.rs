@@ -48,12 +48,14 @@ extern "C" fn try_candidate(_: u64, context: &mut Context) -> u64 {
 /// thread that has yet to start, may carry the same id but has no frame.
 #[inline(always)]
 fn is_running(python: &mut Python, state: u64) -> bool {
-    let offsets = &python.layout.offsets;
+    let (offsets, record) = (&python.layout.offsets, &mut python.record);
     // The id is `pthread_self`, which glibc and musl both keep in the thread pointer.
-    if word(state, offsets.thread_id) != kernel::thread_pointer() {
+    if !record.read(state, offsets.thread_id.max(offsets.thread_frame).wrapping_add(8))
+        || record.field(offsets.thread_id) != kernel::thread_pointer()
+    {
         return false;
     }
-    let frame = word(state, offsets.thread_frame);
+    let frame = record.field(offsets.thread_frame);
     python.frame = if offsets.has_cframe != 0 { word(frame, offsets.cframe_frame) } else { frame };
     python.frame != 0
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use tracer_common::event::Event;
 use tracer_common::frame::{FrameKind, RawFrame};
 use tracer_common::owner::mix;
-use tracer_common::runtimes::python::{BY_ADDRESS, Layout, Piece};
+use tracer_common::runtimes::python::{BY_ADDRESS, Layout, Piece, UNKNOWN_CODE};
 
 use super::binary::{Binary, Unknown};
 use super::code::Code;
@@ -135,7 +135,7 @@ impl Interpreter {
     }
 
     fn code_of(&mut self, frame: &RawFrame) -> Option<&Code> {
-        if frame.detail & BY_ADDRESS == 0 {
+        if frame.detail & BY_ADDRESS == 0 || frame.value == UNKNOWN_CODE {
             return self.received.get(frame.value);
         }
         let check = frame.detail >> 32 << 32;
