@@ -60,6 +60,12 @@ impl Drop for Machine {
     }
 }
 
+/// Over the control socket, and so with the names of files.
+fn cgroup_of(daemon: &Daemon, subject: &Subject) -> Value {
+    let json = daemon.query(&format!("{} --format json", subject.pid()));
+    json.parse::<Value>().unwrap()["cgroups"][0].take()
+}
+
 fn sum(parts: &Value) -> u64 {
     parts.as_object().unwrap().values().map(|bytes| bytes.as_u64().unwrap()).sum()
 }
@@ -96,18 +102,18 @@ fn the_daemon_names_the_part_by_which_each_cgroup_grows() {
     for ((case, _, part, cause), (cgroup, subject)) in
         cases.iter().zip(cgroups.iter().zip(&subjects))
     {
-        let mut seen = Value::Null;
         let report = eventually(case, || {
-            let json = daemon.query(&format!("{} --format json", subject.pid()));
-            let report = json.parse::<Value>().unwrap()["cgroups"][0].take();
-            if report["findings"] != seen {
-                seen = report["findings"].clone();
-                println!("{case}: {seen}");
-            }
+            let report = cgroup_of(&daemon, subject);
             let finding = &report["findings"][0];
             (finding["bytes"].as_u64() > Some(12 * MIB) && text(finding).contains(cause))
                 .then_some(report)
         });
+        println!(
+            "{case}: {} of {}; {}",
+            report["parts"],
+            charge(cgroup),
+            report["findings"][0]["text"]
+        );
         assert_eq!(report["findings"][0]["category"], *part, "{report}");
         assert_eq!(report["findings"].as_array().unwrap().len(), 1, "{report}");
         assert_near(case, report["findings"][0]["bytes"].as_u64().unwrap(), 16 * MIB, 0.2);
@@ -146,7 +152,11 @@ fn the_daemon_says_why_a_process_was_killed_and_reports_a_cgroup_that_leaks() {
     let mut daemon = Daemon::on(&parent, &["--growth-window=20s"]);
     subject.step();
     subject.step();
-    eventually("a survey", || daemon.query("").contains("secret-frames (2 of them").then_some(()));
+    eventually("a look at both files", || {
+        let files = &cgroup_of(&daemon, &subject)["causes"]["tmpfs_files"];
+        let has_both = |file: &Value| file["count"] == 2 && file["bytes"].as_u64() > Some(24 * MIB);
+        files.as_array()?.iter().any(has_both).then_some(())
+    });
     subject.resume();
 
     let (line, _) = daemon.saved("was killed by the OOM killer");

@@ -22,9 +22,6 @@ const MAX_AGE: Duration = Duration::from_millis(500);
 /// The least time between two reports of one cgroup's growth.
 const COOLDOWN: Duration = Duration::from_secs(3600);
 
-/// The parts in which no investigation of a process would find the growth.
-const HIDDEN_PARTS: [Part; 3] = [Part::Tmpfs, Part::Kernel, Part::Sockets];
-
 pub struct Cgroups {
     hierarchies: Hierarchies,
     window: Duration,
@@ -44,7 +41,7 @@ struct Entry {
     read_at: Instant,
     /// It had moved by `DRIFT` when it was last asked.
     is_moving: bool,
-    /// The size of the hidden parts at the last survey.
+    /// The size of the parts outside its processes at the last survey.
     surveyed_bytes: u64,
     reported_at: Option<Instant>,
 }
@@ -55,12 +52,15 @@ impl Entry {
         self.read_at = Instant::now();
     }
 
-    fn hidden_bytes(&self) -> u64 {
-        HIDDEN_PARTS.into_iter().filter_map(|part| self.monitor.charge().part(part)).sum()
+    fn bytes_outside_processes(&self) -> u64 {
+        Part::OUTSIDE_PROCESSES
+            .into_iter()
+            .filter_map(|part| self.monitor.charge().part(part))
+            .sum()
     }
 
     fn survey_drift(&self) -> u64 {
-        self.hidden_bytes().abs_diff(self.surveyed_bytes)
+        self.bytes_outside_processes().abs_diff(self.surveyed_bytes)
     }
 
     fn report(&mut self, implied: bool) -> Cgroup {
@@ -127,7 +127,8 @@ impl Cgroups {
         let grower = |entry: &mut Entry| {
             entry.read();
             let growth = entry.monitor.growth().filter(|it| it.duration() >= window * 3 / 4)?;
-            let mut rises = HIDDEN_PARTS.iter().filter_map(|part| growth.parts.get(part));
+            let mut rises =
+                Part::OUTSIDE_PROCESSES.iter().filter_map(|part| growth.parts.get(part));
             rises.find(|rise| rise.steady && rise.bytes >= least)?;
             let is_rested = entry.reported_at.is_none_or(|at| at.elapsed() > COOLDOWN);
             let pid = *entry.pids.first().filter(|_| is_rested)?;
@@ -169,7 +170,7 @@ impl Cgroups {
         if let Some(entry) =
             self.entries.values_mut().filter(is_due).max_by_key(|it| it.survey_drift())
         {
-            entry.surveyed_bytes = entry.hidden_bytes();
+            entry.surveyed_bytes = entry.bytes_outside_processes();
             entry.monitor.survey(entry.pids.iter().copied().collect(), Duration::ZERO);
         }
     }

@@ -11,6 +11,9 @@ use crate::model::findings;
 use crate::model::scale::{human, human_delta};
 use crate::model::snapshot::Process;
 
+/// Less in swap and hugetlb pages is not mentioned.
+const LEAST_BEYOND_PSS: u64 = 1 << 20;
+
 /// The findings of one cause, the largest first.
 pub struct Cause<'a>(Vec<(&'a Process, Cow<'a, Finding>)>);
 
@@ -91,7 +94,9 @@ pub fn columns(tree: &Tree) -> Vec<Column> {
         Column {
             title: "swap+huge",
             meaning: "swap and hugetlb",
-            figure: |row| Some(row.beyond_pss()).filter(|&bytes| bytes >= 1 << 20).map(human),
+            figure: |row| {
+                Some(row.beyond_pss()).filter(|&bytes| bytes >= LEAST_BEYOND_PSS).map(human)
+            },
         },
         Column {
             title: "growth",
@@ -135,14 +140,19 @@ fn line(pid: &str, name: &str, figures: &[String], finding: &str) -> String {
     format!("{pid:>8}  {name}{figures}  {finding}").trim_end().to_owned()
 }
 
+/// `256MB in all (PSS)`.
+pub fn total_size(total: &Row) -> Option<String> {
+    let beyond = total.beyond_pss();
+    let what = if beyond < LEAST_BEYOND_PSS { "PSS" } else { "PSS, swap and hugetlb" };
+    Some(format!("{} in all ({what})", human(total.pss()?.saturating_add(beyond))))
+}
+
 /// `postgres (812) and 9 more: 256MB in all (PSS)`.
 pub fn heading(tree: &Tree) -> String {
     let (total, root) = (&tree.total, tree.rows[0].members[0].process);
-    let size = match (total.pss(), total.sum(|it| it.total.resident)) {
+    let size = match (total_size(total), total.sum(|it| it.total.resident)) {
         _ if total.has_exited() => "all have exited".into(),
-        (Some(pss), _) => {
-            format!("{} in all (PSS)", human(pss.saturating_add(total.beyond_pss())))
-        }
+        (Some(size), _) => size,
         (None, Some(resident)) => format!("{} resident in sum", human(resident)),
         (None, None) => "not read yet".into(),
     };

@@ -124,7 +124,7 @@ fn several_processes_open_as_a_tree_and_each_can_still_be_reached() {
         (&*column(&app, 1)[2], &*column(&app, 5)[2]),
         ("  8 x postgres: app shop", "+2.0MB")
     );
-    assert!(screen(&mut app, 80, 24).contains("processes 11, 209MB in all (PSS)"));
+    assert!(screen(&mut app, 80, 24).contains("processes 11, 209MB in all"));
     typing(&mut app, "t");
     assert_eq!(app.rows().len(), 11);
     typing(&mut app, "t/0.0.12\n");

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::history::History;
 use super::rows::{self, Cell, Column, GROWTH, Row, column};
-use crate::model::scale::human;
 use crate::model::snapshot::Process;
+use crate::render::several;
 use crate::render::tree::{self, Member, Tree};
 
 pub const COLUMNS: &[Column] = &[
@@ -60,5 +60,5 @@ pub fn rows<'a>(
 pub fn total(processes: &[Process]) -> Option<String> {
     let all =
         tree::Row { depth: 0, members: Member::since_attach(processes), label: String::new() };
-    Some(format!("{} in all (PSS)", human(all.pss()?.saturating_add(all.beyond_pss()))))
+    several::total_size(&all)
 }

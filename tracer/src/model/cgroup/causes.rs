@@ -90,6 +90,8 @@ impl Causes {
             _ => return None,
         };
         let size = |holder: &Holder| if is_gain { holder.gained } else { holder.size() };
-        holders.iter().max_by_key(|it| size(it)).filter(|it| size(it) >= least.max(1))
+        // A file that is merely within reach may be another cgroup's, so one that is open comes first.
+        let enough = holders.iter().filter(|it| size(it) >= least.max(1));
+        enough.max_by_key(|it| (it.pid.is_some() && size(it) >= bytes / 2, size(it)))
     }
 }

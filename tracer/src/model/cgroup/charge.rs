@@ -85,6 +85,9 @@ impl Part {
         Self::Other,
     ];
 
+    /// Those that files and sockets hold, where no look at a process's mappings finds the growth.
+    pub(crate) const OUTSIDE_PROCESSES: [Self; 3] = [Self::Tmpfs, Self::Kernel, Self::Sockets];
+
     /// As in JSON and in labels.
     pub fn name(self) -> &'static str {
         ["processes", "page_cache", "tmpfs", "kernel", "sockets", "hugetlb", "swap", "other"]

@@ -3,13 +3,15 @@
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use nix::time::ClockId;
+
 use super::controller;
 use super::location::Location;
 use super::survey::{self, Survey};
-use crate::model::cgroup::{Causes, Cgroup, Charge, Growth, OomKill};
+use crate::model::cgroup::{Causes, Cgroup, Charge, Growth, OomKill, Part};
 use crate::model::findings::cgroup::History;
 
-/// Surveys take at most about this fraction of the time.
+/// Surveys take at most about this fraction of one core.
 const SURVEY_SHARE: u32 = 50;
 const SURVEY_TIME: Duration = Duration::from_secs(1);
 /// How long an OOM kill stays a finding.
@@ -103,8 +105,9 @@ impl Monitor {
         }
         let (charge, (sender, receiver)) = (self.charge.clone(), mpsc::channel());
         let started = std::thread::Builder::new().name("nmt-survey".into()).spawn(move || {
-            let began = Instant::now();
-            sender.send((survey::take(&pids, &charge, SURVEY_TIME), began.elapsed())).is_ok()
+            let survey = survey::take(&pids, &charge, SURVEY_TIME);
+            let took = ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(SURVEY_TIME, Duration::from);
+            sender.send((survey, took)).is_ok()
         });
         self.running = started.ok().map(|_| receiver);
         self.collect_survey(patience);
@@ -115,7 +118,13 @@ impl Monitor {
             None | Some(Err(RecvTimeoutError::Timeout)) => return,
             Some(Err(RecvTimeoutError::Disconnected)) => {}
             Some(Ok((survey, took))) => {
-                self.first_causes.get_or_insert_with(|| survey.causes.clone());
+                if self.first_causes.is_none() {
+                    // A first look that comes after the growth is no baseline for it.
+                    let grown = self.growth().unwrap_or_default().parts;
+                    let is_late = Part::OUTSIDE_PROCESSES.iter().any(|it| grown.contains_key(it));
+                    self.first_causes =
+                        Some(if is_late { Causes::default() } else { survey.causes.clone() });
+                }
                 (self.survey, self.rested_at) =
                     (Some(survey), Instant::now() + took * SURVEY_SHARE);
             }

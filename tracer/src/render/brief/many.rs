@@ -20,7 +20,8 @@ const TABLE_ROWS_ABOVE_FINDINGS: usize = 5;
 pub fn lines(snapshot: &Snapshot) -> Vec<String> {
     let processes = &snapshot.processes[..];
     let causes = several::causes(processes);
-    let size = |it: &&Process| (!it.exited, it.total.usage.mmap.pss.or(it.total.resident));
+    let size =
+        |it: &&Process| (!it.exited, it.footprint.map(|now| now.bytes).or(it.total.resident));
     let largest = processes.iter().max_by_key(size).unwrap_or(&processes[0]);
     let chief = causes.first().map_or(largest, Cause::process);
     let mut tree = Tree::new(Member::since_attach(processes));

@@ -82,3 +82,14 @@ fn names_leave_every_field_and_the_rest_survives_saving() {
     assert_eq!(cgroup.findings.len(), 2);
     assert!(!serde_json::to_string(&cgroup).unwrap().contains("/dev/shm"));
 }
+
+#[test]
+fn a_file_that_is_open_is_a_likelier_cause_than_a_larger_one_within_reach() {
+    let mut cgroup = cgroup(Part::Tmpfs, 0..31);
+    let (name, bytes) = ("memfd:frames".into(), 29 * MB);
+    let open =
+        Holder { name, pid: Some(7), count: 1, bytes: Some(bytes), gained: bytes, largest: None };
+    cgroup.causes.as_mut().unwrap().tmpfs_files.insert(0, open);
+    cgroup.conclude();
+    assert!(cgroup.findings[0].text.ends_with("see memfd:frames (29.0MB), open in process 7."));
+}
