@@ -54,7 +54,7 @@ def make_requests(port: int, attached_at: int) -> None:
                 return
         if step >= attached_at:
             time.sleep(0.02)
-        if step % 15 == 0:
+        if step % 50 == 0:
             connection = http.client.HTTPConnection("127.0.0.1", port)
             connection.request("GET", "/")
             connection.getresponse().read()

@@ -96,7 +96,7 @@ fn read<'a>(memory: &'a dyn Memory, interpreter: &Interpreter, budget: &Budget) 
     }
     if !native.follow(&objects, &budget.share(0.5)) {
         part.is_partial = true;
-        part.notes.push("Not all the native memory of Python's objects was traced to them.".into());
+        part.notes.push("Not all the native memory of Python's objects was traced to them, so its containers may hold more than is shown.".into());
     }
     let (holders, is_whole) = search.holders(&native, &largest);
     part.holders = holders;
