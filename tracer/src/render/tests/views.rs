@@ -55,6 +55,14 @@ fn the_cost_of_a_short_lived_child_counts_over_the_whole_trace() {
 }
 
 #[test]
+fn a_profile_is_labelled_with_the_users_frame() {
+    let profile = snapshot(&sample(), &options(Format::Pprof, Scale::KB)).unwrap();
+    let mut bytes = Vec::new();
+    std::io::copy(&mut flate2::read::GzDecoder::new(&profile[..]), &mut bytes).unwrap();
+    assert_holds(&String::from_utf8_lossy(&bytes), &["frame", "open_stream (gzip.c:12)"]);
+}
+
+#[test]
 fn the_sort_orders_sites_and_weighs_stacks() {
     let churn = edited(|process| {
         let mut sites = process.sites.iter_mut().flatten();
