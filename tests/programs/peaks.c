@@ -1,5 +1,6 @@
 /* A peak that passes: its memory goes back to the system in `spike`, and stays in `retention`. */
 #include "subject.h"
+#include "pace.h"
 
 static void *blocks[64 * KIB];
 
@@ -20,9 +21,9 @@ static void retention(void) {
 
 /* Fills an allocator's first arena, which was mapped before the attach. */
 static void leak(void) {
-    for (size_t i = 0; i < 300; i++) {
+    for (size_t i = 0; i < (getenv("LAUNCHED") ? 300 : 10000); i++) {
         run_query(1, 48 * KIB);
-        usleep(10000);
+        pace(10);
     }
 }
 

@@ -124,18 +124,20 @@ fn leaks_in_runtimes_are_one_finding_each_and_garbage_and_bystanders_get_none() 
     );
 }
 
-fn trace_peaks(program: Program, case: &str, options: &[&str]) -> Report {
+fn attach_to_peaks(program: Program, case: &str, options: &[&str]) -> (Subject, Trace) {
     let mut subject = Subject::start(program.command().arg(case));
-    let options = [&["--level", "detail", "--age-unit", "200ms"], options].concat();
+    let options = [&["--level", "detail", "--age-unit", "250ms"], options].concat();
     let trace = Trace::attach(subject.pid(), &options);
-    subject.step();
-    trace.stop()
+    subject.resume();
+    (subject, trace)
 }
 
 #[test]
 fn a_peak_that_has_passed_names_the_code_that_held_it() {
     for (kind, advice) in [("spike", "batches"), ("retention", "malloc_trim")] {
-        let report = trace_peaks(Program::new("peaks.c"), kind, &[]);
+        let (mut subject, trace) = attach_to_peaks(Program::new("peaks.c"), kind, &[]);
+        subject.arrive();
+        let report = trace.stop();
         let books = report.books();
         let [finding] = findings(&books) else { panic!("{}", report.text(&["--brief"])) };
         assert_eq!([&finding["kind"], &finding["frame"]["function"]], [kind, "run_query"]);
@@ -147,15 +149,18 @@ fn a_peak_that_has_passed_names_the_code_that_held_it() {
 #[test]
 fn an_arena_from_before_attach_neither_hides_a_leak_nor_counts_as_growth() {
     let mimalloc = || Program::new("peaks.c").flags(&["-l:libmimalloc.so.2"]);
-    let report = trace_peaks(mimalloc(), "leak", &[]);
+    let (_subject, trace) = attach_to_peaks(mimalloc(), "leak", &["--duration", "5s"]);
+    let (_other, diff) = attach_to_peaks(mimalloc(), "leak", &["--duration", "2s", "--diff"]);
+    let report = trace.wait();
     assert_eq!(only_leak(&report)["frame"]["function"], "run_query");
     assert!(!report.text(&[]).contains("replacing"));
 
-    let diff = trace_peaks(mimalloc(), "leak", &["--diff"]).books();
+    let diff = diff.wait().books();
     let change =
         |name| diff.category(name).unwrap()["mmap"]["committed"]["delta"].as_i64().unwrap();
     assert_eq!(change("Unknown"), 0, "{}", diff["categories"]);
-    assert!(change("Allocator") < MIB as i64, "{}", diff["categories"]);
+    // It grows by what the leak takes, not by its arena of a gigabyte.
+    assert!(change("Allocator") < 256 * MIB as i64, "{}", diff["categories"]);
 }
 
 #[test]
@@ -186,7 +191,7 @@ fn the_gate_never_passes_what_it_could_not_see() {
 fn workers_that_leak_alike_share_one_finding_on_one_screen() {
     let program = Program::new("verdicts/cases.c").build();
     let script =
-        r#"for _ in 1 2 3; do (echo | "$0" error_path 0 >/dev/null) & done; echo ready; read _"#;
+        r#"for _ in 1 2 3; do (echo | "$0" many_stacks 0 >/dev/null) & done; echo ready; read _"#;
     let subject = Subject::start(Command::new("sh").args(["-c", script]).arg(program));
     let directory = tempfile::tempdir().unwrap();
     let saved = directory.path().join("why.json");

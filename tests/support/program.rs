@@ -60,7 +60,8 @@ impl Program {
     pub fn build(&self) -> PathBuf {
         let mut hasher = DefaultHasher::new();
         let text = fs::read(&self.source).expect("read the subject's source");
-        (self, text, include_str!("../programs/subject.h")).hash(&mut hasher);
+        (self, text, include_str!("../programs/subject.h"), include_str!("../programs/pace.h"))
+            .hash(&mut hasher);
         let directory = target_dir().join(format!("subjects/{:016x}", hasher.finish()));
         let program = directory.join(&self.name);
         fs::create_dir_all(&directory).expect("create the subject's directory");

@@ -67,12 +67,14 @@ public class Cases {
     public static void main(String[] arguments) throws Exception {
         int attachedAt = Integer.parseInt(arguments[1]);
         random = new Random(attachedAt);
+        long due = 0;
         for (int step = 0; ; step++) {
             if (step == attachedAt) {
                 System.out.println("ready");
                 if (System.in.read() < 0) return;
+                due = System.currentTimeMillis();
             }
-            if (step >= attachedAt) Thread.sleep(20);
+            if (step >= attachedAt) Thread.sleep(Math.max(0, (due += 20) - System.currentTimeMillis()));
             serveRequest();
             switch (arguments[0]) {
                 case "garbageBuffers": garbageBuffers(); break;

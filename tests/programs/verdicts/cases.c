@@ -1,6 +1,7 @@
 /* A service for the verdict scoreboard: `cases CASE EARLIER_STEPS`. It takes the earlier steps at once,
    waits to be attached to, then takes 50 steps a second. A `culprit:` comment marks each leak's line. */
 #include "../subject.h"
+#include "../pace.h"
 #include <sys/mman.h>
 
 #define SITE __attribute__((noipa)) static void
@@ -86,7 +87,7 @@ int main(int argc, char **argv) {
     srand(attached_at = atol(argv[2]));
     for (;; step++) {
         if (step == attached_at) checkpoint("ready");
-        if (step >= attached_at) usleep(20000);
+        if (step >= attached_at) pace(20);
         serve_request();
         CASE(full_cache), CASE(pool), CASE(batches), CASE(warm_up), CASE(ring_buffer);
         CASE(error_path), CASE(beside_cache), CASE(many_stacks), CASE(mappings);

@@ -1,5 +1,6 @@
 // The C++ services of the verdict scoreboard; cases.c explains the arguments.
 #include "../subject.h"
+#include "../pace.h"
 #include <array>
 #include <deque>
 #include <list>
@@ -71,7 +72,7 @@ int main(int argc, char **argv) {
     srand(attached_at = atol(argv[2]));
     for (;; step++) {
         if (step == attached_at) checkpoint("ready");
-        if (step >= attached_at) usleep(20000);
+        if (step >= attached_at) pace(20);
         serve_request();
         CASE(lru_cache), CASE(interning), CASE(backlog);
         CASE(growing_vector), CASE(sessions), CASE(cycles);

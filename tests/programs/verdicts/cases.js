@@ -47,6 +47,11 @@ function serveRequest() {
   run(step++);
 }
 
+/** @type {(due: number) => void} */
+function serveAt(due) {
+  setTimeout(() => (serveRequest(), serveAt(due + 20)), Math.max(0, due - Date.now()));
+}
+
 while (step < attachedAt) serveRequest();
 console.log("ready");
-process.stdin.once("data", () => setInterval(serveRequest, 20)).on("end", () => process.exit());
+process.stdin.once("data", () => serveAt(Date.now())).on("end", () => process.exit());

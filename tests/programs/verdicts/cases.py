@@ -54,13 +54,16 @@ def zlib_streams(step: int) -> None:
 
 def main(case: str, attached_at: int) -> None:
     random.seed(attached_at)
+    due = 0.0
     for step in itertools.count():
         if step == attached_at:
             print("ready", flush=True)
             if not sys.stdin.readline():
                 return
+            due = time.monotonic()
         if step >= attached_at:
-            time.sleep(0.02)
+            due += 0.02
+            time.sleep(max(0.0, due - time.monotonic()))
         serve_request(step)
         globals()[case](step)
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::hint::black_box;
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 #[derive(Default)]
 struct State {
@@ -69,6 +69,7 @@ fn main() {
     let arguments = Vec::from_iter(std::env::args());
     let mut state = State { attached_at: arguments[2].parse().unwrap(), ..State::default() };
     let queue = mpsc::channel();
+    let mut due = Instant::now();
     for step in 0.. {
         state.step = step;
         if step == state.attached_at {
@@ -76,9 +77,11 @@ fn main() {
             if std::io::stdin().read_line(&mut String::new()).unwrap() == 0 {
                 return;
             }
+            due = Instant::now();
         }
         if step >= state.attached_at {
-            std::thread::sleep(Duration::from_millis(20));
+            due += Duration::from_millis(20);
+            std::thread::sleep(due.saturating_duration_since(Instant::now()));
         }
         black_box(Vec::from_iter((1..7).map(|field| "x".repeat(field * step % 4000))));
         match arguments[1].as_str() {
