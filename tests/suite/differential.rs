@@ -6,7 +6,7 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use nmt_trace_tests::{Books, Lines, Program, Spawned, Trace, nmt_trace};
+use nmt_trace_tests::{Books, Lines, Program, Spawned, Trace, nmt_trace, stdout_of};
 use serde_json::Value;
 
 const ALLOCATORS: [&str; 4] =
@@ -58,9 +58,14 @@ fn run(seed: u64) -> (String, Value) {
         tracer.args(command.get_args());
         command = tracer;
     } else {
-        command
-            .env("LD_PRELOAD", allocator)
-            .envs((mode == Mode::Why).then_some(("STACK_ABOVE", "1")));
+        command.env("LD_PRELOAD", allocator);
+    }
+    if mode == Mode::Why {
+        // On copies, which no other tracer has return probes in.
+        let files = ["libc.so.6", allocator].into_iter().filter(|it| !it.is_empty());
+        let files = files.map(|it| format!("/usr/lib/x86_64-linux-gnu/{it}"));
+        stdout_of(Command::new("cp").args(files).arg(directory.path()));
+        command.env("LD_LIBRARY_PATH", directory.path()).env("STACK_ABOVE", "1");
     }
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut process = Spawned::start(&mut command);

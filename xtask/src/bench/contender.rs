@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use nmt_trace_tests::{Subject, Trace, tracer_path};
+use nmt_trace_tests::{Subject, Trace, nmt_trace, tracer_path};
 use tempfile::TempDir;
 
 use super::measure::step_seconds;
@@ -16,9 +16,16 @@ pub enum Contender {
     /// Our three probe points, with an empty program.
     Floor,
     Ours(&'static [&'static str]),
+    /// `nmt-trace why`, which places no return probes.
+    Why,
+    /// The build that [`BASELINE`] names.
+    Baseline(&'static [&'static str]),
     Bpftrace,
     Heaptrack,
 }
+
+/// The variable with the path of another build of nmt-trace, to set beside this one.
+pub const BASELINE: &str = "NMT_TRACE_BASELINE";
 
 pub const MAPS: Contender = Contender::Ours(&["--level", "maps"]);
 pub const SUMMARY: Contender = Contender::Ours(&["--level", "summary"]);
@@ -43,6 +50,8 @@ impl Contender {
             Self::Untraced => "Untraced".into(),
             Self::Floor => "Three empty probes (the floor)".into(),
             Self::Ours(options) => format!("`{}`", options.join(" ")),
+            Self::Why => "`why`".into(),
+            Self::Baseline(options) => format!("The baseline, `{}`", options.join(" ")),
             Self::Bpftrace => "bpftrace, no stacks".into(),
             Self::Heaptrack => "heaptrack, preloaded".into(),
         }
@@ -89,6 +98,15 @@ impl Entrant {
             }
             Contender::Ours(options) => {
                 self.trace = Some(Trace::attach(self.subject.pid(), options))
+            }
+            Contender::Why => {
+                let options = ["--format", "json", "--duration", "1h", "--max-overhead", "off"];
+                self.trace = Some(Trace::start(nmt_trace().args(["why", &pid]).args(options)));
+            }
+            Contender::Baseline(options) => {
+                let mut baseline = Command::new(std::env::var_os(BASELINE).unwrap_or_default());
+                baseline.args(["--format", "json", "--pid", &pid]).args(options);
+                self.trace = Some(Trace::start(&mut baseline));
             }
             Contender::Bpftrace => {
                 let libc = self.directory.path().join("libc.so.6");

@@ -6,6 +6,7 @@ mod daemon_host;
 mod daemon_redis;
 mod frames;
 mod jvm;
+mod libraries;
 mod measure;
 mod page;
 mod pairs;
@@ -32,6 +33,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("programs", programs::run),
     ("syscalls", syscalls::run),
     ("startup", startup::run),
+    ("libraries", libraries::run),
     ("redis", redis::run),
     ("javac", jvm::javac),
     ("jvm-storm", jvm::storm),
