@@ -9,7 +9,8 @@ use super::measure::{median, table};
 
 const CONTENDERS: [Contender; 9] =
     [Untraced, MAPS, Floor, SUMMARY, DETAIL, SAMPLED, Why, Bpftrace, Heaptrack];
-const BASELINES: [Contender; 2] = [Baseline(&["--level", "summary"]), Baseline(&["--level", "detail"])];
+const BASELINES: [Contender; 2] =
+    [Baseline(&["--level", "summary"]), Baseline(&["--level", "detail"])];
 const ROUNDS: usize = 21;
 const PAIRS: usize = 20_000;
 

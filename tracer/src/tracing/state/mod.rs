@@ -15,12 +15,16 @@ mod equal_sites;
 mod frame_rules;
 mod heap;
 mod history;
+mod identity;
 mod level;
 mod losses;
 mod mappings;
+mod outcomes;
+mod polling;
 mod probes;
 mod process;
 mod program;
+mod readiness;
 mod report;
 mod retirement;
 mod runtimes;
@@ -31,7 +35,8 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 
-pub use process::{Birth, Ticket, Traced};
+pub use process::{Birth, Traced};
 pub use program::Origin;
+pub use readiness::Ticket;
 pub use step::{Effect, Layout, Now, Step, Switches};
 pub use sweep::SiteTable;

@@ -21,6 +21,8 @@ pub struct Probes {
     /// and until when.
     carried: (Vec<Arc<Module>>, u64),
     pub is_stalled: bool,
+    /// New children that are not traced, and may have inherited breakpoints.
+    pub children: Vec<u32>,
 }
 
 struct Placing {
@@ -86,6 +88,14 @@ impl Probes {
     pub fn on_not_placed(&mut self) -> bool {
         self.is_stalled = false;
         self.placing.take().is_some_and(|it| !it.is_cancelled)
+    }
+
+    pub fn clear_children(&mut self, step: &mut Step) {
+        let children = std::mem::take(&mut self.children);
+        if let Some(scope) = self.scope.filter(|_| !children.is_empty()) {
+            let modules = self.modules().cloned().collect();
+            step.start(Job::ClearChildren { children, modules, scope });
+        }
     }
 
     pub fn on_removed(&mut self) {

@@ -3,36 +3,35 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tracer_common::book::{Book, ENDED, OOM_KILLED};
+use tracer_common::book::Book;
 use tracer_common::event::{Event, Kind};
 use tracer_common::owner::Owner;
 
 use super::cost::Meter;
 use super::earlier::EarlierPrograms;
 use super::heap::Heap;
+use super::identity::Identity;
 use super::level::Tracing;
 use super::losses::Missed;
+use super::outcomes::Receiver;
+use super::polling;
 use super::program::{Inheritance, Origin, Phase, Program, range_of};
+use super::readiness::{self, Ticket};
 use super::report::{self, Subject};
 use super::startup::{self, Start};
-use super::step::{Effect, Now, Step};
+use super::step::{Effect, Step};
 use super::sweep::{self, SiteTable};
 use crate::model::ages::Cohort;
 use crate::model::snapshot::{Exit, Level};
 use crate::process::{Target, Vitals};
 use crate::tracing::counters::Counters;
 use crate::tracing::draft::Draft;
-use crate::tracing::jobs::{Failure, Job, JobKind, Liveness, Opened, Outcome, PollRequest};
+use crate::tracing::jobs::{Failure, Job, Outcome, PollRequest};
 use crate::tracing::settings::{Depth, Plan, Settings};
 
 pub struct Traced {
-    pid: u32,
+    identity: Identity,
     settings: Arc<Settings>,
-    /// None until the process has been found in /proc.
-    target: Option<Target>,
-    started_at: jiff::Timestamp,
-    vitals: Vitals,
-    vfork_parent: Option<Target>,
     tracing: Tracing,
     program: Program,
     earlier: EarlierPrograms,
@@ -40,8 +39,6 @@ pub struct Traced {
     end: Option<(Exit, u64)>,
     /// Signals that the kernel side sent to hold a thread, and that have yet to reach the holder.
     holds: Vec<i32>,
-    /// Children that are not traced, and may have inherited breakpoints.
-    untraced_children: Vec<u32>,
     /// The count of execs that the events have reached.
     execs_told: u64,
     /// The book's count at the last exec.
@@ -57,17 +54,6 @@ pub struct Birth {
     inheritance: Option<Inheritance>,
 }
 
-/// The runs that a snapshot waits for.
-#[derive(Clone, Copy)]
-pub struct Ticket {
-    execs: u64,
-    vitals: u64,
-    resident: u64,
-    runtimes: u64,
-    /// A snapshot that reads no resident figures must be quick, and takes a program as it finds it.
-    waits_for_start: bool,
-}
-
 impl Birth {
     pub fn new(plan: Plan, origin: Origin, held: bool) -> Self {
         Self { plan, origin, held, vfork_parent: None, inheritance: None }
@@ -81,19 +67,15 @@ impl Traced {
         inheritance.into_iter().for_each(|it| program.inherit(it));
         program.losses.add(Missed::StartOfChild, (origin == Origin::Fork && !held).into());
         let meter = Meter::new(step.now.nanos, settings.mapping_call_nanos);
+        let (started_at, vitals) = (step.now.time, Vitals::default());
         Self {
-            pid,
+            identity: Identity { pid, target: None, started_at, vitals, vfork_parent },
             settings,
-            target: None,
-            started_at: step.now.time,
-            vitals: Vitals::default(),
-            vfork_parent,
             tracing: Tracing::new(plan, held, meter),
             program,
             earlier: EarlierPrograms::default(),
             end: None,
             holds: Vec::new(),
-            untraced_children: Vec::new(),
             execs_told: step.book.execs,
             late_thread_exits: 0,
         }
@@ -114,8 +96,11 @@ impl Traced {
             return program.runtimes.advance(step, request);
         }
         let whole = tracing.walks_whole_stacks(program, config);
-        let start =
-            Start { vfork_parent: self.vfork_parent, whole, reads_resident: config.poll_resident };
+        let start = Start {
+            vfork_parent: self.identity.vfork_parent,
+            whole,
+            reads_resident: config.poll_resident,
+        };
         let was_running = program.phase == Phase::Running;
         loop {
             if program.mappings.is_seeded {
@@ -168,7 +153,7 @@ impl Traced {
             Kind::Stack => program.on_stack(event, tail),
             Kind::Code => {
                 program.has_unheld_code |= !is_held;
-                program.on_code(step.now.nanos, self.target, event, tail);
+                program.on_code(step.now.nanos, self.identity.target, event, tail);
             }
             Kind::ProbedCodeUnmapped => program.code.forget(range_of(event)),
             Kind::Runtime => program.runtimes.on_event(event, tail),
@@ -180,10 +165,10 @@ impl Traced {
     pub fn on_fork(&mut self, child: u32, shares_memory: bool) -> Option<Birth> {
         let Tracing { plan, held, .. } = self.tracing;
         if !plan.follow_forks {
-            self.untraced_children.extend((!shares_memory).then_some(child));
+            self.tracing.probes.children.extend((!shares_memory).then_some(child));
             return None;
         }
-        let vfork_parent = self.target.filter(|_| shares_memory);
+        let vfork_parent = self.identity.target.filter(|_| shares_memory);
         let inheritance = self.program.mappings.is_seeded.then(|| self.program.inheritance());
         Some(Birth { plan, origin: Origin::Fork, held, vfork_parent, inheritance })
     }
@@ -194,93 +179,28 @@ impl Traced {
 
     /// `execs` is what [`Self::execs`] was when the job began.
     pub fn on_outcome(&mut self, step: &mut Step, execs: u64, outcome: Outcome) {
-        let (program, tracing) = (&mut self.program, &mut self.tracing);
-        // After an exec that has not been acted on, /proc already shows another program.
-        let is_current = execs == program.execs && execs == step.book.execs;
-        match outcome {
-            Outcome::Placed(placement) => tracing.on_placed(step, program, placement),
-            Outcome::Removed => tracing.probes.on_removed(),
-            Outcome::ChildrenCleared | Outcome::Failed(JobKind::ClearChildren, _) => {}
-            Outcome::Failed(JobKind::PlaceProbes, it) => tracing.on_not_placed(step, program, it),
-            Outcome::Failed(JobKind::RemoveProbes, Failure::Stalled) => {
-                tracing.probes.is_stalled = true;
-            }
-            Outcome::Failed(JobKind::RemoveProbes, _) => tracing.probes.on_removed(),
-            Outcome::Runtimes(answers) if execs == program.execs => {
-                let regions = &mut program.mappings.space.regions;
-                program.names.extend(program.runtimes.on_answers(step, answers, regions));
-                let rules = &self.settings.config.rules;
-                program.frame_rules.on_names(rules, &mut program.matched_rules, regions);
-                if let Heap::Live(figures) = &mut program.heap {
-                    figures.equal_sites.on_names(step);
-                }
-            }
-            Outcome::Failed(JobKind::Runtimes, failure) if execs == program.execs => {
-                program.runtimes.on_no_answer(&failure);
-            }
-            stale if !is_current => step.effects.push(Effect::Release(Box::new(stale))),
-            Outcome::Opened(opened) => self.on_opened(opened),
-            Outcome::Vitals(liveness) => self.on_vitals(step, liveness),
-            Outcome::Mappings(reading) => program.on_reading(step, reading),
-            Outcome::Resident(pages) => {
-                program.mappings.on_resident(step.now, pages);
-                let mut timeline = std::mem::take(&mut program.timeline);
-                report::record_resident(program, &mut timeline);
-                program.timeline = timeline;
-            }
-            Outcome::File(id, loaded) => program.on_loaded(self.target, id, loaded),
-            Outcome::Prepared(prepared) => {
-                program.preparations.finish();
-                program.prepared = Some(prepared);
-            }
-            Outcome::Failed(kind, failure) => self.on_failure(step, kind, failure),
-            Outcome::Runtimes(_) => unreachable!("an answer for this program is handled above"),
+        let Self { identity, program, tracing, settings, .. } = self;
+        let mut receiver = Receiver { identity, program, tracing, config: &settings.config };
+        // An exit makes no event if it comes just before the book is opened.
+        if receiver.take(step, execs, outcome) && self.end.is_none() {
+            self.finish(step);
         }
     }
 
-    /// Called ten times a second while [`Self::needs_poll`]. `earlier` is the book as it was before
-    /// the last events were taken, so whatever it shows and they did not is news whose event was lost.
+    /// Called ten times a second while [`Self::needs_poll`], with the book from before the last events.
     pub fn on_poll(&mut self, step: &mut Step, earlier: &Book) {
-        if self.end.is_some() {
-            return;
-        }
-        if earlier.end != 0 {
-            return self.finish(step);
-        }
-        self.on_exec(step, earlier.execs);
-        let (program, tracing) = (&mut self.program, &mut self.tracing);
-        let lacks_code = program.code.is_behind(earlier.code_generation);
-        if program.phase == Phase::Running && (lacks_code || program.mappings.lacks_events(earlier))
-        {
-            program.has_unheld_code |= lacks_code;
-            program.mappings.readings.want();
-        }
-        let scope = tracing.probes.scope();
-        if scope.is_some() && earlier.late_thread_exits != 0 || tracing.probes.hang_on_a_worker() {
-            program.vitals_readings.want();
-        }
-        let children = std::mem::take(&mut self.untraced_children);
-        if let Some(scope) = scope.filter(|_| !children.is_empty()) {
-            let modules = tracing.probes.modules().cloned().collect();
-            step.start(Job::ClearChildren { children, modules, scope });
-        }
-        program.runtimes.poll_those_that_asked();
-        if program.heap.is_live() {
-            tracing.check_cost(step, program);
+        match self.end {
+            Some(_) => {}
+            None if earlier.end != 0 => self.finish(step),
+            None => {
+                self.on_exec(step, earlier.execs);
+                polling::run(&mut self.program, &mut self.tracing, step, earlier);
+            }
         }
     }
 
-    /// False for an idle process at `maps`, of which there may be thousands.
     pub fn needs_poll(&self, book: &Book) -> bool {
-        let program = &self.program;
-        let has_news = (book.end, book.execs) != (0, program.execs)
-            || program.code.is_behind(book.code_generation)
-            || program.mappings.lacks_events(book);
-        let is_probed = program.heap.wants_probes() || !self.tracing.probes.are_all_out();
-        has_news
-            || is_probed
-            || program.runtimes.need_polling()
-            || !self.untraced_children.is_empty()
+        polling::is_needed(&self.program, &self.tracing, book)
     }
 
     /// Extends ages and floors by the ticks that have passed.
@@ -366,51 +286,20 @@ impl Traced {
         self.tracing.set_plan(step, &mut self.program, plan);
     }
 
-    /// Asks for the vitals, and for resident and runtime figures unless they are younger than `max_age`.
     pub fn refresh(&mut self, step: &Step, max_age: Duration) -> Ticket {
-        let program = &mut self.program;
-        let waits_for_start = max_age != Duration::MAX;
-        let resident = program.mappings.resident.as_ref();
-        let is_stale =
-            waits_for_start && resident.is_none_or(|it| it.age(step.now.nanos) >= max_age);
-        program.wants_anonymous |= waits_for_start;
-        Ticket {
-            execs: program.execs,
-            vitals: program.vitals_readings.want(),
-            resident: if is_stale { program.mappings.resident_readings.want() } else { 0 },
-            runtimes: program.runtimes.poll_all(Some(max_age)),
-            waits_for_start,
-        }
+        readiness::refresh(&mut self.program, step.now.nanos, max_age)
     }
 
-    /// Whether a snapshot has nothing more to wait for.
     pub fn is_fresh(&self, ticket: Ticket) -> bool {
-        let Program { phase, mappings, runtimes, vitals_readings, .. } = &self.program;
-        match phase {
-            _ if self.end.is_some() => self.is_finished(),
-            Phase::Untraceable => true,
-            Phase::Running if ticket.execs == self.program.execs => {
-                vitals_readings.is_over(ticket.vitals)
-                    && runtimes.runs.is_over(ticket.runtimes)
-                    && (!ticket.waits_for_start || self.tracing.is_settled(&self.program))
-                    && (mappings.resident_readings.is_over(ticket.resident)
-                        || mappings.readings.is_stalled())
-            }
-            Phase::Running => !mappings.resident_readings.is_running() || self.is_stalled(),
-            _ => !ticket.waits_for_start && mappings.is_seeded || self.is_stalled(),
+        match self.end {
+            Some(_) => self.is_finished(),
+            None => readiness::is_fresh(&self.program, &self.tracing, ticket),
         }
     }
 
-    /// Whether all that the tracer knows of has been acted on, or cannot be.
     pub fn is_settled(&self) -> bool {
-        let (program, config) = (&self.program, &self.settings.config);
-        let whole = self.tracing.walks_whole_stacks(program, config);
-        let is_done = match program.phase {
-            Phase::Running => program.code.is_settled(whole) && program.runtimes.are_polled(),
-            Phase::Untraceable => true,
-            _ => false,
-        };
-        self.end.is_none() && (is_done && self.tracing.is_settled(program) || self.is_stalled())
+        self.end.is_none()
+            && readiness::is_settled(&self.program, &self.tracing, &self.settings.config)
     }
 
     /// Whether it has ended, and its last figures are in.
@@ -424,12 +313,13 @@ impl Traced {
 
     /// Whether there are figures to show.
     pub fn has_figures(&self) -> bool {
-        self.program.mappings.is_seeded || self.program.execs != 0 && self.target.is_some()
+        self.program.mappings.is_seeded || self.program.execs != 0 && self.identity.target.is_some()
     }
 
     /// Why the last plan could not be carried out. Each reason is given once.
     pub fn take_refusal(&mut self) -> Option<String> {
-        let stalled = (self.is_stalled() && !self.has_figures()).then_some(Failure::Stalled);
+        let stalled = (readiness::start_hangs(&self.program) && !self.has_figures())
+            .then_some(Failure::Stalled);
         self.tracing.refusal.take().or(stalled.map(|it| it.to_string()))
     }
 
@@ -445,11 +335,11 @@ impl Traced {
     }
 
     pub fn pid(&self) -> u32 {
-        self.pid
+        self.identity.pid
     }
 
     pub fn target(&self) -> Option<Target> {
-        self.target
+        self.identity.target
     }
 
     pub fn plan(&self) -> Plan {
@@ -472,28 +362,18 @@ impl Traced {
     }
 
     fn subject<'a>(&'a self, step: &'a Step) -> Subject<'a> {
-        let Step { now: Now { nanos, time, tick }, book, .. } = step;
+        let Self { identity, tracing, program, earlier, settings, .. } = self;
+        let (exit, config) = (self.end.map(|(exit, _)| exit), &settings.config);
         Subject {
-            pid: self.pid,
-            started_at: self.started_at,
-            vitals: &self.vitals,
-            exit: self.end.map(|(exit, _)| exit),
-            tracing: &self.tracing,
-            program: &self.program,
-            earlier: &self.earlier,
-            config: &self.settings.config,
-            book,
-            nanos: *nanos,
-            time: *time,
-            tick: *tick,
+            identity,
+            exit,
+            tracing,
+            program,
+            earlier,
+            config,
+            book: &step.book,
+            now: step.now,
         }
-    }
-
-    /// Whether the start of the program hangs.
-    fn is_stalled(&self) -> bool {
-        let program = &self.program;
-        program.phase != Phase::Running
-            && (program.is_opening_stalled || program.mappings.readings.is_stalled())
     }
 
     /// Starts afresh, if the process has made this many execs and the last has not been acted on.
@@ -506,12 +386,12 @@ impl Traced {
         program.losses.add(Missed::StartOfExec, (!self.tracing.held).into());
         let last = std::mem::replace(&mut self.program, program);
         if last.phase == Phase::Running {
-            self.earlier.add(step, &self.vitals.comm, &last);
+            self.earlier.add(step, &self.identity.vitals.comm, &last);
         }
         let late_exits =
             std::mem::replace(&mut self.late_thread_exits, step.book.late_thread_exits);
         self.tracing.on_exec(step, late_exits != step.book.late_thread_exits);
-        self.vfork_parent = None;
+        self.identity.vfork_parent = None;
         step.effects.extend([
             Effect::PublishUnknown(Vec::new()),
             Effect::NewLedger,
@@ -520,72 +400,6 @@ impl Traced {
     }
 
     fn finish(&mut self, step: &Step) {
-        let end = step.book.end;
-        let status = (end & ENDED != 0).then_some(end as i32);
-        let exit = Exit {
-            at: step.now.time,
-            code: status.filter(|&it| libc::WIFEXITED(it)).map(|it| libc::WEXITSTATUS(it)),
-            signal: status.filter(|&it| libc::WIFSIGNALED(it)).map(|it| libc::WTERMSIG(it)),
-            oom_killed: end & OOM_KILLED != 0,
-        };
-        self.end = Some((exit, self.program.runtimes.poll_all(Some(Duration::ZERO))));
-    }
-
-    fn on_opened(&mut self, Opened { target, started_at, vitals, shares_memory }: Opened) {
-        if self.target.replace(target).is_none() {
-            self.started_at = started_at;
-        }
-        self.vitals = vitals;
-        // A held child has not moved since the kernel said so.
-        let is_certain = self.tracing.held && self.vfork_parent.is_some();
-        self.tracing.borrows_memory = shares_memory || is_certain;
-        self.program.on_opened(target);
-    }
-
-    fn on_vitals(&mut self, step: &mut Step, liveness: Liveness) {
-        let (program, tracing) = (&mut self.program, &mut self.tracing);
-        program.vitals_readings.finish();
-        if let Some(bytes) = liveness.anonymous {
-            program.anonymous = Some((bytes, step.now.nanos));
-            if std::mem::take(&mut program.point_lacks_anonymous) {
-                program.timeline.record_anonymous(bytes);
-            }
-        }
-        let probed_thread = tracing.probes.scope().map(|it| it.thread);
-        // When a whole process exits, its main thread may go first. The book does not count that.
-        let is_exiting = probed_thread == Some(self.pid) && step.book.late_thread_exits == 0;
-        if liveness.ended_thread.is_some() && liveness.ended_thread == probed_thread && !is_exiting
-        {
-            tracing.on_probed_thread_ended(step, program);
-        }
-        match liveness.vitals {
-            Some(vitals) => self.vitals = vitals,
-            // Its exit made no event if it came just before its book was opened.
-            None if liveness.has_ended && self.end.is_none() => self.finish(step),
-            None => {}
-        }
-    }
-
-    fn on_failure(&mut self, step: &mut Step, kind: JobKind, failure: Failure) {
-        let (program, tracing) = (&mut self.program, &mut self.tracing);
-        program.on_failure(kind, &failure);
-        let cannot_start = match kind {
-            JobKind::Open => failure != Failure::Stalled,
-            JobKind::Mappings => failure != Failure::Stalled && !program.mappings.is_seeded,
-            _ => false,
-        };
-        if cannot_start {
-            let why = match failure {
-                Failure::Gone => format!("process {} has already exited", self.pid),
-                _ => failure.to_string(),
-            };
-            program.phase = Phase::Untraceable;
-            match failure {
-                Failure::Gone if self.target.is_some() && program.execs != 0 => {}
-                _ => tracing.refuse(step, program, why),
-            }
-        } else if kind == JobKind::Prepare && failure != Failure::Gone {
-            tracing.refuse(step, program, failure.to_string());
-        }
+        self.end = Some((report::exit(step), self.program.runtimes.poll_all(Some(Duration::ZERO))));
     }
 }

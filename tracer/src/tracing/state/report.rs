@@ -2,17 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
-use tracer_common::book::{Book, Loss};
+use tracer_common::book::{Book, ENDED, Loss, OOM_KILLED};
 use tracer_common::ledger::{Account, Flow, Gauge, SMALLEST_CLASS};
 use tracer_common::limits::SIZE_CLASSES;
 use tracer_common::owner::Owner;
 
 use super::earlier::EarlierPrograms;
 use super::heap::Heap;
+use super::identity::Identity;
 use super::level::Tracing;
 use super::program::{Origin, Program};
 use super::sites;
+use super::step::{Now, Step};
 use crate::model::ages::Survival;
 use crate::model::books::balance;
 use crate::model::history::{SizeClass, Timeline};
@@ -20,7 +21,6 @@ use crate::model::printable;
 use crate::model::snapshot::{Category, Exit, MallocState, Process, Reassigned, Total};
 use crate::model::timeline::Recorder;
 use crate::model::usage::{Arena, Malloc, Mmap, Usage};
-use crate::process::Vitals;
 use crate::tracing::counters::{Counters, at_least_zero, malloc};
 use crate::tracing::draft::Draft;
 use crate::tracing::settings::{Config, Depth};
@@ -30,18 +30,26 @@ const FRESH_NANOS: u64 = 500_000_000;
 
 /// A process at one moment.
 pub struct Subject<'a> {
-    pub pid: u32,
-    pub started_at: Timestamp,
-    pub vitals: &'a Vitals,
+    pub identity: &'a Identity,
     pub exit: Option<Exit>,
     pub tracing: &'a Tracing,
     pub program: &'a Program,
     pub earlier: &'a EarlierPrograms,
     pub config: &'a Config,
     pub book: &'a Book,
-    pub nanos: u64,
-    pub time: Timestamp,
-    pub tick: u64,
+    pub now: Now,
+}
+
+/// How a process that has just ended did so.
+pub fn exit(step: &Step) -> Exit {
+    let end = step.book.end;
+    let status = (end & ENDED != 0).then_some(end as i32);
+    Exit {
+        at: step.now.time,
+        code: status.filter(|&it| libc::WIFEXITED(it)).map(|it| libc::WEXITSTATUS(it)),
+        signal: status.filter(|&it| libc::WIFSIGNALED(it)).map(|it| libc::WTERMSIG(it)),
+        oom_killed: end & OOM_KILLED != 0,
+    }
 }
 
 pub fn draft(subject: &Subject, counters: &Counters, depth: Depth) -> Draft {
@@ -54,13 +62,13 @@ pub fn draft(subject: &Subject, counters: &Counters, depth: Depth) -> Draft {
     let (sites, stacks) = sites.map(|sites| sites.into_iter().unzip()).unzip();
     let resident = program.mappings.resident.as_ref();
     let mut process = Process {
-        pid: subject.pid,
-        comm: subject.vitals.comm.clone(),
+        pid: subject.identity.pid,
+        comm: subject.identity.vitals.comm.clone(),
         level: tracing.plan.level,
         exited: subject.exit.is_some(),
         exit: subject.exit,
-        threads: Some(subject.vitals.threads),
-        started_at: subject.started_at,
+        threads: Some(subject.identity.vitals.threads),
+        started_at: subject.identity.started_at,
         attached_at: program.attached_at,
         level_changed_at: program.level_changed_at,
         resident_at: resident.map(|it| it.at),
@@ -69,7 +77,7 @@ pub fn draft(subject: &Subject, counters: &Counters, depth: Depth) -> Draft {
         late_attach: program.origin != Origin::Exec,
         allocators: program.allocators.iter().cloned().collect(),
         sample_bytes: program.heap.figures().and_then(|it| it.sample_bytes),
-        cost: Some(tracing.meter.total(subject.nanos, book)),
+        cost: Some(tracing.meter.total(subject.now.nanos, book)),
         notices: notices(subject),
         earlier_frees: (program.heap.figures())
             .filter(|it| it.sample_bytes.is_none() && program.origin != Origin::Exec)
@@ -99,8 +107,8 @@ fn timeline(subject: &Subject, categories: &[Category]) -> Timeline {
     let (program, mut recorder) = (subject.program, subject.program.timeline.clone());
     if subject.exit.is_none() {
         let values = categories.iter().map(|it| (it.name.as_str(), it.usage.committed));
-        recorder.record(subject.time, values);
-        let is_fresh = |nanos: u64| subject.nanos - nanos < FRESH_NANOS;
+        recorder.record(subject.now.time, values);
+        let is_fresh = |nanos: u64| subject.now.nanos - nanos < FRESH_NANOS;
         if let Some((bytes, _)) = program.anonymous.filter(|&(_, nanos)| is_fresh(nanos)) {
             recorder.record_anonymous(bytes);
         }
@@ -151,7 +159,7 @@ pub fn figures(subject: &Subject, counters: &Counters, history: bool) -> (Vec<Ca
             if history && account.heap.peak_count != 0 {
                 let now = match program.heap {
                     Heap::Frozen(_, tick) => tick,
-                    _ => subject.tick,
+                    _ => subject.now.tick,
                 };
                 let (open, unseen) = (counters.cohorts.get(&owner), Survival::default());
                 let survival = heap.history.survival.get(&owner).unwrap_or(&unseen);
