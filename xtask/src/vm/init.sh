@@ -4,12 +4,14 @@ set -e
 /busybox mkdir -p /bin /proc /host /guest
 /busybox --install -s /bin
 export PATH=/bin
-# Sets $workspace, $target and $tests.
+# Sets $workspace, $target, $tests and $cgroup_version.
 . /settings
 
 mount -t proc proc /proc
 depmod
 modprobe -a virtio_pci 9pnet_virtio 9p 2> /dev/null || true
+# Two disks of 64 MB, to swap to and to cache.
+modprobe brd rd_nr=2 rd_size=65536
 mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host
 mount --bind /host /guest
 
@@ -17,8 +19,14 @@ cd /guest
 mount -t proc proc proc
 mount -t sysfs sysfs sys
 mount -t devtmpfs devtmpfs dev
-mount -t cgroup2 cgroup2 sys/fs/cgroup
-echo +memory > sys/fs/cgroup/cgroup.subtree_control
+if [ "$cgroup_version" = 1 ]; then
+    mount -t cgroup -o memory,hugetlb cgroup sys/fs/cgroup
+else
+    mount -t cgroup2 cgroup2 sys/fs/cgroup
+    echo +memory > sys/fs/cgroup/cgroup.subtree_control
+    # Only one suite needs this, and it fails without it.
+    echo +hugetlb > sys/fs/cgroup/cgroup.subtree_control || true
+fi
 mkdir dev/shm
 for scratch in tmp run dev/shm; do mount -t tmpfs scratch $scratch; done
 ip link set lo up

@@ -1,6 +1,7 @@
 //! Fetches a Debian kernel, and packs the initramfs that boots it onto the host's files.
 
 use std::fs;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -20,14 +21,14 @@ pub const KERNELS: &[Kernel] = &[
     Kernel { series: "6.12", package: "linux-image-6.12-amd64" },
 ];
 
-/// Leaves `vmlinuz`, and in `root` the modules for 9p over virtio and those that they need.
+/// Leaves `vmlinuz`, and in `root` the modules for 9p over virtio, those that they need, and the RAM disk.
 const UNPACK: &str = r#"
 apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$1"
 dpkg-deb --extract ./*.deb full
 mv full/boot/vmlinuz-* vmlinuz
 mkdir root
 (cd full && find lib/modules -type f \( -name '9p*' -o -name 'netfs*' -o -name 'fscache*' \
-    -o -path '*/drivers/virtio/*' \) -exec cp --parents -t ../root {} +)
+    -o -name 'brd.*' -o -path '*/drivers/virtio/*' \) -exec cp --parents -t ../root {} +)
 find root -name '*.xz' -exec busybox unxz {} +
 rm -r full ./*.deb"#;
 
@@ -40,7 +41,9 @@ impl Kernel {
     /// The directory of the unpacked kernel, which is downloaded once.
     pub fn fetch(&self) -> Result<PathBuf> {
         let cache = setup::cache_dir()?;
-        let directory = cache.join(format!("linux-{}", self.series));
+        // A change to the list of modules needs a new download.
+        let recipe = BuildHasherDefault::<DefaultHasher>::default().hash_one(UNPACK) as u32;
+        let directory = cache.join(format!("linux-{}-{recipe:08x}", self.series));
         if directory.exists() {
             return Ok(directory);
         }

@@ -23,6 +23,11 @@ const SUITES: &[(&str, &str)] = &[
     ("safety", "leaves_nothing_in_the_target neighbour failed_new"),
 ];
 
+const FOOTPRINT: (&str, &str) = ("footprint_guest", "--test-threads=1");
+/// That suite runs on this kernel alone, and twice: the memory controller cannot change hierarchies
+/// once it is used, so cgroup v1 takes a guest of its own.
+const FOOTPRINT_KERNEL: &str = "6.1";
+
 const PASSED: &str = "every suite passed";
 const TIME_LIMIT: &str = "20m";
 
@@ -31,6 +36,9 @@ pub struct Args {
     /// Boot only this kernel
     #[arg(long, value_parser = Vec::from_iter(KERNELS.iter().map(|kernel| kernel.series)))]
     kernel: Option<String>,
+    /// Boot only the guests with this version of cgroups
+    #[arg(long, value_name = "VERSION", value_parser = clap::value_parser!(u8).range(1..=2))]
+    cgroup: Option<u8>,
     /// Run this suite instead of the core tests
     suite: Option<String>,
     /// Arguments for that suite, such as part of a test's name
@@ -48,26 +56,39 @@ pub fn run(args: &Args) -> Result<()> {
     setup::for_tests()?;
     prepare()?;
     let filters = args.filters.join(" ");
-    let chosen = args.suite.as_deref().map(|suite| [(suite, filters.as_str())]);
-    let suites = chosen.as_ref().map_or(SUITES, |chosen| chosen);
-    let settings = settings(&build::tests(suites.iter().map(|(name, _)| *name))?, suites)?;
+    let all = match args.suite.as_deref() {
+        Some(suite) => vec![(suite, filters.as_str())],
+        None => [&[FOOTPRINT], SUITES].concat(),
+    };
+    let built = build::tests(all.iter().map(|(name, _)| *name))?;
 
     let directory = target_dir().join("vm");
     fs::create_dir_all(&directory)?;
     fs::create_dir_all(target_dir().join("subjects"))?;
     let mut guests = Vec::new();
-    for kernel in KERNELS {
-        if args.kernel.as_ref().is_none_or(|series| series == kernel.series) {
-            let log = directory.join(format!("{}.log", kernel.series));
+    for (kernel, cgroup) in KERNELS.iter().flat_map(|kernel| [(kernel, 2), (kernel, 1)]) {
+        let runs_here = |(name, _): &(&str, &str)| match *name == FOOTPRINT.0 {
+            true => kernel.series == FOOTPRINT_KERNEL,
+            false => cgroup == 2,
+        };
+        let suites = Vec::from_iter(all.iter().copied().filter(runs_here));
+        if !suites.is_empty()
+            && args.kernel.as_ref().is_none_or(|series| series == kernel.series)
+            && args.cgroup.is_none_or(|version| version == cgroup)
+        {
+            let name = format!("{}{}", kernel.series, if cgroup == 1 { "-cgroup-v1" } else { "" });
+            let log = directory.join(format!("{name}.log"));
+            let settings = format!("{}cgroup_version={cgroup}\n", settings(&built, &suites)?);
             let guest = boot(&kernel.fetch()?, &settings, &log)?;
-            eprintln!(
-                "xtask: Linux {} is running; its console is {}",
-                kernel.series,
-                log.display()
-            );
-            guests.push((kernel.series, log, guest));
+            eprintln!("xtask: Linux {name} is running; its console is {}", log.display());
+            guests.push((name, log, guest));
         }
     }
+    ensure!(
+        !guests.is_empty(),
+        "no such guest: cgroup v1 is for {} alone, and that for Linux {FOOTPRINT_KERNEL}",
+        FOOTPRINT.0
+    );
     let mut failed = Vec::new();
     for (series, log, mut guest) in guests {
         guest.wait()?;
