@@ -20,6 +20,7 @@ const SUITES: &[(&str, &str)] = &[
     ("command_line", "guest_ failure_is_passed_on 32_bit"),
     ("daemon_guest", "--test-threads=1"),
     ("processes", ""),
+    ("python", "mount_namespace"),
     ("safety", "leaves_nothing_in_the_target neighbour failed_new"),
 ];
 
