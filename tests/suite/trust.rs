@@ -242,7 +242,7 @@ fn a_library_that_hangs_or_cannot_be_opened_costs_only_its_names() {
         let churn = Program::new("churn.c").flags(&["-fno-builtin"]);
         let mut busy = Subject::start(churn.command().args(["1", "0"]));
         let pids = format!("{},{}", busy.pid(), subject.pid());
-        let options = ["--format", "json", "--level", "detail", "--max-overhead", "2%"];
+        let options = ["--format", "json", "--level", "detail", "--max-overhead", "2%", "--census"];
         let trace = Trace::start(nmt_trace().args(options).args(["--pid", &pids]));
         subject.step();
         eventually("the busy one's step down", || (busy.step() == "clean").then_some(()));

@@ -2,6 +2,8 @@
 //!
 //! Each module imports only those listed before it.
 
+mod pool;
+
 pub mod model;
 
 pub mod elf;

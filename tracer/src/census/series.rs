@@ -2,15 +2,18 @@
 
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::take::{Limits, take};
 use crate::model::census::Census;
 use crate::model::diff::census::count_growth;
 use crate::model::findings;
 use crate::model::snapshot::Process;
+use crate::pool::{Options, Pool, Report};
 use crate::process::Target;
 use crate::process::memory::Progress;
 
@@ -18,6 +21,8 @@ use crate::process::memory::Progress;
 const FIRST_SHARE: f64 = 0.45;
 /// In sharing out the time, any process counts as at least this large.
 const LEAST_WEIGHT: u64 = 32 << 20;
+
+const WATCH_EVERY: Duration = Duration::from_millis(50);
 
 /// Is told of the progress with each pid, and cuts the census short by returning false.
 pub type Watcher = Rc<dyn Fn(u32, Progress) -> bool>;
@@ -106,8 +111,39 @@ fn take_one(process: &Process, limits: Limits, watcher: Watcher) -> Result<Censu
     let target = target.context("it reads a running process, and this has ended")?;
     ensure!(limits.time.is_none_or(|time| time > Duration::from_millis(5)), "time ran out");
     ensure!(watcher(pid, Progress { step: "starting", done: 0, total: 0 }), "it was interrupted");
-    let mut census = take(target, limits, move |progress| watcher(pid, progress))?;
+    let mut census = take_unless_it_hangs(target, limits, |progress| watcher(pid, progress))?;
     // A JVM's other mappings have their names in its categories.
     census.unnamed = census.unnamed.filter(|_| process.jvm.is_none());
     Ok(census)
+}
+
+/// A census reads the process's files too, so it runs on a thread that can be left behind.
+fn take_unless_it_hangs(
+    target: Target,
+    limits: Limits,
+    may_go_on: impl Fn(Progress) -> bool,
+) -> Result<Census> {
+    let (pool, (sender, reports)) = (Pool::default(), mpsc::channel());
+    let shared = Arc::new((Mutex::new(None), AtomicBool::new(true)));
+    let theirs = shared.clone();
+    let observer = move |progress| {
+        *theirs.0.lock().unwrap() = Some(progress);
+        theirs.1.load(Ordering::Relaxed)
+    };
+    let work = move || take(target, limits, observer);
+    pool.submit(Options::default(), work, move |report| drop(sender.send(report)));
+    let (latest, goes_on) = &*shared;
+    loop {
+        match reports.recv_timeout(WATCH_EVERY) {
+            Ok(Report::Done(census)) => return census,
+            Ok(Report::Panicked) => bail!("its heap could not be understood"),
+            Ok(Report::Stalled) => {
+                goes_on.store(false, Ordering::Relaxed);
+                bail!("there is no answer, as when a file system hangs");
+            }
+            Err(_) => pool.supervise(),
+        }
+        let progress = *latest.lock().unwrap();
+        goes_on.fetch_and(progress.is_none_or(&may_go_on), Ordering::Relaxed);
+    }
 }

@@ -1,9 +1,8 @@
 //! One census of one process.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use procfs::{Current, Meminfo};
 
@@ -50,11 +49,9 @@ pub fn take(
     let budget = Budget::new(time.saturating_sub(began.elapsed()), allowed, observer);
     let process = Inspection { view, mappings: &mappings, memory: &memory, budget: &budget };
 
-    // Whatever a hostile heap does to a walker, the trace around it goes on.
-    let census =
-        catch_unwind(AssertUnwindSafe(|| read_heaps(target.pid, process, limits, taken_at)));
+    let census = read_heaps(target.pid, process, limits, taken_at);
     ensure!(memory.is_alive(), "the process ended, or started another program, meanwhile");
-    census.map_err(|_| anyhow!("its heap could not be understood"))
+    Ok(census)
 }
 
 fn read_heaps(pid: u32, process: Inspection, limits: Limits, taken_at: Timestamp) -> Census {

@@ -18,7 +18,6 @@ mod ledgers;
 mod module;
 mod modules;
 mod naming;
-mod pool;
 mod settings;
 mod shared;
 mod stack;

@@ -9,7 +9,7 @@ use tracer_common::frame::FrameKind;
 use super::draft::Draft;
 use super::jobs::Root;
 use super::module::{CodeFile, Module};
-use super::pool::Pool;
+use crate::pool::Pool;
 use super::stack::{Location, Stack};
 use crate::elf::{PerfMap, name_frames};
 use crate::model::site::Frame;

@@ -9,7 +9,7 @@ use tracer_common::limits;
 use super::calibrate;
 use super::ledgers::Ledgers;
 use super::modules::Modules;
-use super::pool::Pool;
+use crate::pool::Pool;
 use super::settings::{Calibration, Config, RiskyReturnProbes, Settings};
 use crate::bpf::{Capacity, Kernel};
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::jobs::{Failure, FileSource, Job, Loaded, Outcome};
 use super::modules;
-use super::pool::{Options, Report};
+use crate::pool::{Options, Report};
 use super::shared::Shared;
 use crate::process::{Target, View};
 

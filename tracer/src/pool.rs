@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Condvar, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
@@ -55,7 +56,6 @@ struct State {
     /// By the number of the worker.
     running: HashMap<u32, Running>,
     idle: Vec<(u32, mpsc::Sender<Work>)>,
-    workers_started: u32,
 }
 
 impl Pool {
@@ -148,8 +148,10 @@ impl Pool {
 
     fn start(&self, state: &mut State, Task { options, work, on_stall }: Task) {
         let (worker, sender) = state.idle.pop().unwrap_or_else(|| {
-            state.workers_started += 1;
-            (state.workers_started, self.spawn(state.workers_started))
+            // Numbered across all pools, since a stall is found by the thread's name.
+            static STARTED: AtomicU32 = AtomicU32::new(0);
+            let worker = STARTED.fetch_add(1, Ordering::Relaxed);
+            (worker, self.spawn(worker))
         });
         let (began, on_stall) = (Instant::now(), Some(on_stall));
         state.running.insert(worker, Running { options, began, on_stall, progress: (0, began) });
