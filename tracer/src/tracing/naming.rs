@@ -9,12 +9,12 @@ use tracer_common::frame::FrameKind;
 use super::draft::Draft;
 use super::jobs::Root;
 use super::module::{CodeFile, Module};
-use crate::pool::Pool;
 use super::stack::{Location, Stack};
 use crate::elf::{PerfMap, name_frames};
 use crate::model::site::Frame;
 use crate::model::snapshot::Process;
 use crate::model::{findings, printable};
+use crate::pool::Pool;
 
 /// It can take seconds. The files are read by the pool, so that one that hangs costs only its names.
 pub fn finish(pool: &Pool, Draft { mut process, stacks, root, has_history }: Draft) -> Process {

@@ -9,9 +9,9 @@ use tracer_common::limits;
 use super::calibrate;
 use super::ledgers::Ledgers;
 use super::modules::Modules;
-use crate::pool::Pool;
 use super::settings::{Calibration, Config, RiskyReturnProbes, Settings};
 use crate::bpf::{Capacity, Kernel};
+use crate::pool::Pool;
 
 pub struct Shared {
     pub settings: Arc<Settings>,

@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use super::jobs::{Failure, FileSource, Job, Loaded, Outcome};
 use super::modules;
-use crate::pool::{Options, Report};
 use super::shared::Shared;
+use crate::pool::{Options, Report};
 use crate::process::{Target, View};
 
 /// The process that a job is for.
