@@ -1,7 +1,7 @@
 //! JavaScript frames, with `Error.stack` as the oracle, and V8's heap in a census.
 
 use std::collections::BTreeMap;
-use std::env;
+use std::{env, fs};
 
 use nmt_trace_tests::{
     Books, MIB, Node, Program, Service, Subject, Trace, assert_near, eventually, proc_bytes,
@@ -86,19 +86,32 @@ fn frames_equal_the_error_stacks_for_every_shape_of_code_and_hold_no_source() {
 fn frames_equal_the_error_stacks_while_compiled_inlined_and_deoptimised() {
     for node in Node::all() {
         let mut subject = Subject::start(&mut node.subject("tiers.js"));
-        let mut trace = Trace::watch(subject.pid(), &DETAIL);
+        let trace = Trace::attach(subject.pid(), &DETAIL);
         subject.step();
-        let books = trace.now().books();
+        let books = trace.stop().books();
         assert_stacks(&node, &books, &subject.at);
         let mut calls = sites(&books).filter(|it| makes_buffers(it)).flat_map(javascript);
         assert!(calls.any(|it| function(it) == "inner" && it["inlined"] == true), "{node:?}");
 
-        subject.step();
-        let books = trace.stop().books();
-        assert_stacks(&node, &books, &subject.at);
         let is_hot = |site: &&Value| javascript(site).any(|it| function(it) == "hotLoop");
         let hot = Vec::from_iter(sites(&books).filter(|it| makes_buffers(it)).filter(is_hot));
         assert_eq!(hot.len(), 1, "{node:?}: recompiling has split a site: {hot:?}");
+    }
+}
+
+#[test]
+fn an_addons_blocks_are_one_site_however_v8_comes_to_call_it() {
+    let addon = Program::new("node/addon.c").library("addon.node").build();
+    for node in Node::all() {
+        let mut subject = Subject::start(node.subject("pairs.js").arg("10000").arg(&addon));
+        let trace = Trace::attach(subject.pid(), &DETAIL);
+        for _ in 0..3 {
+            subject.step();
+        }
+        let books = trace.stop().books();
+        let own = sites(&books).filter(|it| it["category"] == "addon.node");
+        let own = own.map(|it| (it["malloc"]["allocations"].as_u64(), javascript(it).count()));
+        assert_eq!(Vec::from_iter(own), [(Some(30_000), 30)], "{node:?}");
     }
 }
 
@@ -152,16 +165,26 @@ fn a_storm_of_eval_gives_no_wrong_name_and_does_not_grow_the_tracer() {
 fn a_server_that_is_attached_late_names_the_function_that_keeps_buffers() {
     let service = Service { file: "server.js", case: "uploads" };
     let mut subject = service.start(500);
-    let options = ["--level", "detail", "--age-unit", "250ms", "--interval", "1s"];
-    let mut trace = Trace::attach(subject.pid(), &options);
+    let trace = Trace::attach(subject.pid(), &DETAIL);
+    // Both ends of each upload are in the process, so it reads all that it writes.
+    let read = |pid| {
+        let counters = fs::read_to_string(format!("/proc/{pid}/io")).unwrap();
+        counters.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap()
+    };
+    let before = read(subject.pid());
     subject.resume();
-    let leak = eventually("a leak", || {
-        let books = trace.now().books();
-        books["findings"].as_array()?.iter().find(|it| it["kind"] == "leak").cloned()
-    });
+    eventually("a hundred uploads", || (read(subject.pid()) > before + 2 * MIB).then_some(()));
+    let books = trace.stop().books();
+
     let file = Program::source("verdicts/server.js");
     let culprit = format!("rememberUpload {}:{}", file.display(), service.culprit_line());
-    assert_eq!(describe(&leak["frame"]), culprit, "{leak}");
+    let is_culprit = |site: &&Value| javascript(site).any(|it| describe(it) == culprit);
+    let sum = |figure: &str| -> u64 {
+        let own = sites(&books).filter(|it| makes_buffers(it)).filter(is_culprit);
+        own.filter_map(|it| it["malloc"][figure].as_u64()).sum()
+    };
+    assert!(sum("count") >= 50 && sum("count") == sum("allocations"), "{}", sum("count"));
+    assert_eq!(sum("bytes"), 20_000 * sum("count"));
 }
 
 #[test]

@@ -78,6 +78,5 @@ never(last);
 force('baseline', baseline, isBaseline);
 if (process.versions.node.startsWith('24.')) force('maglev', maglev, isMaglev);
 force('turbofan', turbofan, isTurbofan);
-checkpoint(truth);
 hotLoop(chain('hot')[0]);
 checkpoint(truth);

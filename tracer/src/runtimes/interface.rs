@@ -38,6 +38,12 @@ pub trait Runtime: Send + Sync {
         Vec::new()
     }
 
+    /// Whether the code at this file offset only passes on a call that compiled code makes directly.
+    /// Its frames do not tell sites apart.
+    fn passes_calls_on(&self, _offset: u64) -> bool {
+        false
+    }
+
     /// A kernel program and its points in the file, to be in place while malloc is traced.
     fn heap_probes(&self) -> Option<(&'static str, Vec<Point>)> {
         None

@@ -62,6 +62,7 @@ impl Stack {
         self.complete.hash(&mut hasher);
         for frame in self.with_calls() {
             match frame {
+                (Location::File(file, offset), _) if passes_calls_on(file, *offset) => {}
                 (Location::File(file, offset), _) => (Arc::as_ptr(file), offset).hash(&mut hasher),
                 (Location::Generated(address), _) => address.hash(&mut hasher),
                 (Location::Runtime(_), Some(calls)) => {
@@ -72,6 +73,10 @@ impl Stack {
         }
         hasher.finish()
     }
+}
+
+fn passes_calls_on(file: &CodeFile, offset: u64) -> bool {
+    file.module.get().is_some_and(|it| it.runtimes.iter().any(|it| it.passes_calls_on(offset)))
 }
 
 pub enum Location {

@@ -1,12 +1,12 @@
 //! V8's part of a census: how much its heaps take. Their objects are not read.
 
-use super::file::version_in;
+use super::file::V8File;
 use super::pages::pages_in;
 use crate::model::census::{Heap, kind};
 use crate::process::memory::{Inspection, Part};
 
 pub fn take<'a>(process: Inspection<'a>) -> Option<Part<'a>> {
-    let version = process.code().find_map(|it| version_in(&process.open(it)?.elf))?;
+    let version = process.code().find_map(|it| V8File::read(&process.open(it)?.elf))?.version;
     let mut part = Part { hides_pointers: Some("V8"), ..Part::default() };
     let version = match version {
         Ok(version) => version,

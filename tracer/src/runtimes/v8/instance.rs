@@ -6,7 +6,7 @@ use anyhow::Result;
 use tracer_common::frame::{FrameKind, RawFrame};
 use tracer_common::owner::Owner;
 
-use super::file::version_in;
+use super::file::V8File;
 use super::heap::Heap;
 use super::namer::Namer;
 use super::version::Version;
@@ -16,20 +16,22 @@ use crate::process::View;
 use crate::process::memory::LiveMemory;
 use crate::runtimes::interface::{Attachment, Instance, Request, Runtime, Update};
 
-struct V8(Result<Version, String>);
-
 pub fn recognise(elf: &ElfFile, _: &Survey) -> Result<Option<Arc<dyn Runtime>>> {
-    Ok(version_in(elf).map(|version| Arc::new(V8(version)) as _))
+    Ok(V8File::read(elf).map(|file| Arc::new(file) as _))
 }
 
-impl Runtime for V8 {
+impl Runtime for V8File {
     fn attach(&self, attachment: Attachment) -> Box<dyn Instance> {
-        let (version, file) = (self.0.clone(), attachment.owner);
+        let (version, file) = (self.version.clone(), attachment.owner);
         Box::new(Node { version, file, view: None, memory: None, namer: Namer::default() })
     }
 
     fn frame_kind(&self) -> Option<FrameKind> {
         Some(FrameKind::JavaScript)
+    }
+
+    fn passes_calls_on(&self, offset: u64) -> bool {
+        self.call_helpers.iter().any(|it| it.contains(&offset))
     }
 }
 
