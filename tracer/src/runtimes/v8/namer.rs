@@ -40,7 +40,8 @@ impl Namer {
             let script = self.script(heap, function.script)?;
             let name = Some(function.name).filter(|it| !it.is_empty());
             frames.push(Arc::new(Frame {
-                function: name.or_else(|| Some(UNNAMED.into())),
+                function: name
+                    .or_else(|| Some(if script.is_eval { "eval" } else { UNNAMED }.into())),
                 module: MODULE.into(),
                 file: Some(script.file.clone()),
                 line: position.and_then(|it| script.line_at(it)),

@@ -7,6 +7,8 @@ use super::heap::Heap;
 const SOURCE: u64 = 8;
 const NAME: u64 = 16;
 const FIRST_LINE: u64 = 24;
+/// The function that called `eval`, in a script that it made.
+const EVAL_CALLER: u64 = 72;
 const SOURCE_URL: u64 = 112;
 const LONGEST_SOURCE: u64 = 128 << 20;
 pub const MOST_LINES: usize = 2 << 20;
@@ -30,6 +32,7 @@ impl ScriptKey {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Script {
     pub file: String,
+    pub is_eval: bool,
     first_line: i32,
     /// Where each line but the first starts; None if the source cannot be read.
     line_starts: Option<Vec<u32>>,
@@ -46,6 +49,9 @@ impl Script {
         let name = [text(SOURCE_URL)?, text(NAME)?].into_iter().find(|it| !it.is_empty());
         Some(Self {
             file: name.map_or(UNNAMED.into(), without_source),
+            is_eval: heap
+                .expect(heap.word(key.pointer, EVAL_CALLER)?, heap.version.types.shared)
+                .is_some(),
             first_line: heap.integer(key.pointer, FIRST_LINE)?,
             line_starts: line_starts(heap, heap.word(key.pointer, SOURCE)?),
         })
