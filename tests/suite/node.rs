@@ -9,6 +9,8 @@ use nmt_trace_tests::{
 use serde_json::Value;
 
 const DETAIL: [&str; 2] = ["--level", "detail"];
+/// On a busy machine, one could free dead code before the tracer has had its turn to name it.
+const NO_FULL_COLLECTION: [&str; 2] = ["--no-memory-reducer", "--initial-old-space-size=512"];
 /// Makes the storm of `eval` last this many seconds.
 const STORM_SECONDS: &str = "NMT_TRACE_TEST_STORM_SECONDS";
 
@@ -63,7 +65,7 @@ fn assert_stacks(node: &Node, books: &Books, truth: &str) {
 #[test]
 fn frames_equal_the_error_stacks_for_every_shape_of_code_and_hold_no_source() {
     for node in Node::all() {
-        let mut subject = Subject::start(&mut node.subject("shapes.js"));
+        let mut subject = Subject::start(&mut node.subject_with(&NO_FULL_COLLECTION, "shapes.js"));
         let trace = Trace::attach(subject.pid(), &DETAIL);
         subject.step();
         let report = trace.stop();
@@ -85,7 +87,7 @@ fn frames_equal_the_error_stacks_for_every_shape_of_code_and_hold_no_source() {
 #[test]
 fn frames_equal_the_error_stacks_while_compiled_inlined_and_deoptimised() {
     for node in Node::all() {
-        let mut subject = Subject::start(&mut node.subject("tiers.js"));
+        let mut subject = Subject::start(&mut node.subject_with(&NO_FULL_COLLECTION, "tiers.js"));
         let trace = Trace::attach(subject.pid(), &DETAIL);
         subject.step();
         let books = trace.stop().books();

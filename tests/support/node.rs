@@ -35,8 +35,12 @@ impl Node {
 
     /// Runs a file of `programs/node`, with default flags.
     pub fn subject(&self, file: &str) -> Command {
+        self.subject_with(&[], file)
+    }
+
+    pub fn subject_with(&self, options: &[&str], file: &str) -> Command {
         let mut command = Command::new(&self.program);
-        command.arg(Program::source("node").join(file));
+        command.args(options).arg(Program::source("node").join(file));
         command
     }
 }

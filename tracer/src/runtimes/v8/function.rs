@@ -12,6 +12,11 @@ use super::tables;
 /// A function's bytecode, or else what points to it.
 const DATA: u64 = 8;
 
+const FLAGS_AFTER_SCRIPT: u64 = 16;
+const KIND: u32 = 0x1f;
+const MEMBERS_INITIALIZER: u32 = 24;
+const STATIC_INITIALIZER: u32 = 25;
+
 /// Flags of a scope, each of which adds fields to it.
 const SCOPE_TYPE: u64 = 0xf;
 const HAS_CLASS_VARIABLE: u64 = 1 << 10;
@@ -40,6 +45,12 @@ impl Function {
             heap.u32(shared, offsets.shared_script + 8 * LITERAL_ID_WORD as u64 + 4)?;
         let scope = heap.expect(heap.word(shared, offsets.shared_scope)?, types.scope)?;
         let (name, range) = read_scope(heap, scope)?;
+        // From Node 24 these have their class's name, which `Error.stack` does not show.
+        let name = match heap.u32(shared, offsets.shared_script + FLAGS_AFTER_SCRIPT)? & KIND {
+            MEMBERS_INITIALIZER => "<instance_members_initializer>".into(),
+            STATIC_INITIALIZER => "<static_initializer>".into(),
+            _ => name,
+        };
         liveness.check_function(heap, shared, script.pointer, literal_id)?;
         let identity = Identity { shared, script_id: script.id, literal_id };
         Some(Self { identity, script, name, range })
