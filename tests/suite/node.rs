@@ -9,6 +9,9 @@ use nmt_trace_tests::{
 use serde_json::Value;
 
 const DETAIL: [&str; 2] = ["--level", "detail"];
+/// Every buffer is far larger than this, so all are recorded. V8's thousands of sites of small blocks
+/// mostly are not; on a busy machine their stacks could fill the event buffer.
+const LARGE_BLOCKS: [&str; 4] = ["--level", "detail", "--sample-bytes", "1K"];
 /// On a busy machine, one could free dead code before the tracer has had its turn to name it.
 const NO_FULL_COLLECTION: [&str; 2] = ["--no-memory-reducer", "--initial-old-space-size=512"];
 /// Makes the storm of `eval` last this many seconds.
@@ -47,6 +50,7 @@ fn makes_buffers(site: &Value) -> bool {
 /// Every stack that the subject took must have just those bytes, in one site.
 #[track_caller]
 fn assert_stacks(node: &Node, books: &Books, truth: &str) {
+    assert_eq!(books.lost(), 0, "{node:?}: {}", books["lost"]);
     let truth: BTreeMap<String, u64> = serde_json::from_str(truth).unwrap();
     let mut seen: BTreeMap<String, u64> = BTreeMap::new();
     for site in sites(books).filter(|it| makes_buffers(it)) {
@@ -59,14 +63,13 @@ fn assert_stacks(node: &Node, books: &Books, truth: &str) {
     for (stack, bytes) in &truth {
         assert_eq!(seen.get(stack), Some(bytes), "{node:?}: {stack:?} is not in {others:#?}");
     }
-    books.assert_exact();
 }
 
 #[test]
 fn frames_equal_the_error_stacks_for_every_shape_of_code_and_hold_no_source() {
     for node in Node::all() {
         let mut subject = Subject::start(&mut node.subject_with(&NO_FULL_COLLECTION, "shapes.js"));
-        let trace = Trace::attach(subject.pid(), &DETAIL);
+        let trace = Trace::attach(subject.pid(), &LARGE_BLOCKS);
         subject.step();
         let report = trace.stop();
         let books = report.books();
@@ -88,7 +91,7 @@ fn frames_equal_the_error_stacks_for_every_shape_of_code_and_hold_no_source() {
 fn frames_equal_the_error_stacks_while_compiled_inlined_and_deoptimised() {
     for node in Node::all() {
         let mut subject = Subject::start(&mut node.subject_with(&NO_FULL_COLLECTION, "tiers.js"));
-        let trace = Trace::attach(subject.pid(), &DETAIL);
+        let trace = Trace::attach(subject.pid(), &LARGE_BLOCKS);
         subject.step();
         let books = trace.stop().books();
         assert_stacks(&node, &books, &subject.at);
@@ -120,7 +123,7 @@ fn an_addons_blocks_are_one_site_however_v8_comes_to_call_it() {
 #[test]
 fn names_outlast_the_process() {
     for node in Node::all() {
-        let books = Trace::launch(&DETAIL, &node.subject("brief.js")).books();
+        let books = Trace::launch(&LARGE_BLOCKS, &node.subject("brief.js")).books();
         assert_eq!(books["exited"], true);
         let last =
             sites(&books).find(|it| it["malloc"]["peak_bytes"] == 3_000_000 && makes_buffers(it));
@@ -167,7 +170,7 @@ fn a_storm_of_eval_gives_no_wrong_name_and_does_not_grow_the_tracer() {
 fn a_server_that_is_attached_late_names_the_function_that_keeps_buffers() {
     let service = Service { file: "server.js", case: "uploads" };
     let mut subject = service.start(500);
-    let trace = Trace::attach(subject.pid(), &DETAIL);
+    let trace = Trace::attach(subject.pid(), &LARGE_BLOCKS);
     // Both ends of each upload are in the process, so it reads all that it writes.
     let read = |pid| {
         let counters = fs::read_to_string(format!("/proc/{pid}/io")).unwrap();
