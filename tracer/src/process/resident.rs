@@ -24,13 +24,17 @@ pub(crate) fn rest(resident_bytes: u64, mappings: usize) -> Duration {
     Duration::from_micros((resident_bytes >> 20) * 600 + mappings as u64 * 400)
 }
 
-/// `mappings` come from `smaps`.
+/// Minor page faults so far. They are set against the pages, so read them right after `smaps`.
+pub(crate) fn faults(view: View) -> u64 {
+    Stat::from_file(view.path("stat")).map_or(0, |stat| stat.minflt)
+}
+
+/// `mappings` come from `smaps`. The caller fills in the faults.
 pub(crate) fn read(view: View, mappings: &[Mapping], regions: &Regions) -> io::Result<Residency> {
     let sources = pages_by_source(view, mappings, regions)?;
     let stat = Stat::from_file(view.path("stat")).map_err(io::Error::other)?;
     Ok(Residency {
         page_tables: view.status().and_then(|status| Some(status.vmpte? * 1024)),
-        faults: stat.minflt,
         parent_pid: u32::try_from(stat.ppid).ok().filter(|&pid| pid != 0),
         title: title::read(view, &stat),
         ..Residency::new(sources, Timestamp::now())

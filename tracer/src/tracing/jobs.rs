@@ -161,6 +161,8 @@ pub struct MappingsRequest {
 #[derive(Clone, Default)]
 pub struct Reading {
     pub mappings: Vec<Mapping>,
+    /// Minor page faults so far, if resident figures were asked for.
+    pub faults: u64,
     /// Where the program break began.
     pub heap_start: u64,
     pub owners: Vec<(Range<u64>, Owner)>,

@@ -43,6 +43,8 @@ pub struct Mappings {
     unsplit: Option<(Vec<Mapping>, u64)>,
     /// Of the reading that is being split: when it began, and how long the next should wait.
     splitting: (u64, Duration),
+    /// The page faults at the reading that is being split.
+    faults: u64,
     calls: Calls,
     /// The kernel side's list of mappings without an owner is out of date.
     unknown_changed: bool,
@@ -211,6 +213,7 @@ impl Mappings {
         }
         self.readings.finish();
         if request.resident {
+            self.faults = reading.faults;
             self.unsplit = Some((reading.mappings, began));
         }
     }
@@ -227,6 +230,7 @@ impl Mappings {
 
     pub fn on_resident(&mut self, now: Now, mut pages: Residency) {
         self.resident_readings.finish();
+        pages.faults = self.faults;
         if let Some(last) = &self.resident {
             pages.follow(&last.pages);
         }

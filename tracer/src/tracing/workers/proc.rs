@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tracer_common::owner::Owner;
 
-use crate::process::{Target, View, origins};
+use crate::process::{Target, View, origins, resident};
 use crate::tracing::jobs::{Failure, Liveness, MappingsRequest, Opened, Prepared, Reading, Root};
 use crate::tracing::settings::Calibration;
 
@@ -42,6 +42,7 @@ pub fn mappings(target: Target, request: MappingsRequest) -> io::Result<Reading>
             mappings => break (view, mappings?),
         }
     };
+    let faults = if request.resident { resident::faults(view) } else { 0 };
     let mut owners = Vec::new();
     if request.owners {
         let stacks = origins::thread_stacks(target, &mappings).into_iter();
@@ -49,7 +50,8 @@ pub fn mappings(target: Target, request: MappingsRequest) -> io::Result<Reading>
         owners.extend(stacks.map(|it| (it, Owner::THREAD)));
         owners.extend(heaps.map(|it| (it, Owner::ALLOCATOR)));
     }
-    Ok(Reading { mappings, heap_start: target.vitals().map_or(0, |it| it.heap_start), owners })
+    let heap_start = target.vitals().map_or(0, |it| it.heap_start);
+    Ok(Reading { mappings, faults, heap_start, owners })
 }
 
 pub fn prepare(target: Target, view: View, calibration: Option<Calibration>) -> Prepared {
