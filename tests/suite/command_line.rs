@@ -53,8 +53,10 @@ fn a_launched_commands_failure_is_passed_on() {
 
 #[test]
 fn a_launched_command_starts_as_it_would_untraced() {
+    // The shell reads its own status: while it starts a child, it blocks every signal.
+    let signals = "while read line; do case $line in Sig[BI]*) echo $line; esac; done";
     let script =
-        ["-c", "grep -E '^Sig(Blk|Ign)' /proc/$$/status; ls /proc/$$/fd; ulimit -n; ulimit -l"];
+        ["-c", &format!("{signals} < /proc/$$/status; ls /proc/$$/fd; ulimit -n; ulimit -l")];
     let report = run(&[&["--", "sh"], &script[..]].concat());
     assert_eq!(report.stdout, Trace::spawn(Command::new("sh").args(script)).wait().stdout);
 }

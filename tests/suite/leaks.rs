@@ -117,6 +117,8 @@ fn python_that_leaks_zlib_streams_is_caught_and_named() {
 #[test]
 fn redis_under_steady_load_on_a_bounded_key_set_is_not_accused() {
     let redis = Redis::start();
+    // On a busy machine the log of slow commands does keep growing.
+    stdout_of(redis.client("redis-cli").args(["config", "set", "slowlog-log-slower-than", "-1"]));
     let mut trace = Trace::attach(redis.pid(), &["--fail-on-leak", "0", "--duration", "20s"]);
     while trace.process.status().is_none() {
         let load = "-t set,get -q -c 2 -P 16 -r 2000 -n 10000 -d 1000";

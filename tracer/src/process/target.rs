@@ -201,7 +201,10 @@ impl View {
 
     /// Opens what a handle refers to, if that is a regular file.
     pub(crate) fn open_regular(handle: &File) -> io::Result<Option<File>> {
-        handle.metadata()?.is_file().then(|| File::open(link_to(handle))).transpose()
+        // Opening a file on which someone holds a lease would otherwise wait for that to end.
+        let open =
+            || File::options().read(true).custom_flags(libc::O_NONBLOCK).open(link_to(handle));
+        handle.metadata()?.is_file().then(open).transpose()
     }
 
     pub(crate) fn path_of(handle: &File) -> io::Result<PathBuf> {
