@@ -81,7 +81,7 @@ impl Pool {
         let mut state = self.state();
         let task = Task { options, work, on_stall };
         match options.handles_probes {
-            true => self.start(&mut state, task),
+            true => state.queue.push_front(task),
             false => state.queue.push_back(task),
         }
         self.start_queued(&mut state);
@@ -118,6 +118,10 @@ impl Pool {
     /// A process that exits while it removes probes can leave their breakpoints in the target: the
     /// kernel gives up on the removal when the thread that does it is killed.
     pub fn wait_for_probes(&self) {
+        // These are left if no thread could be started for them.
+        let is_for_probes = |task: &mut Task| task.options.handles_probes;
+        let next = || self.state().queue.pop_front_if(is_for_probes);
+        std::iter::from_fn(next).for_each(|task| (task.work)());
         let handles_probes = |state: &mut State| {
             state.running.values().any(|it| it.options.handles_probes && it.on_stall.is_some())
         };
@@ -134,31 +138,29 @@ impl Pool {
     fn start_queued(&self, state: &mut State) {
         while !state.queue.is_empty() {
             let active = || state.running.values().filter(|it| it.on_stall.is_some());
-            if active().filter(|it| it.began.elapsed() < SLOW).count() >= QUICK_TASKS {
+            let is_full = active().filter(|it| it.began.elapsed() < SLOW).count() >= QUICK_TASKS;
+            if is_full && !state.queue[0].options.handles_probes {
                 return;
             }
             let is_free = |task: &Task| {
                 task.options.key.is_none() || active().all(|it| it.options.key != task.options.key)
             };
-            let next = state.queue.iter().position(is_free);
-            let Some(task) = next.and_then(|index| state.queue.remove(index)) else { return };
-            self.start(state, task);
+            let Some(next) = state.queue.iter().position(is_free) else { return };
+            // While the system allows no more threads, the tasks wait.
+            let Some((worker, sender)) = state.idle.pop().or_else(|| self.spawn()) else { return };
+            let Some(Task { options, work, on_stall }) = state.queue.remove(next) else { return };
+            let (began, on_stall) = (Instant::now(), Some(on_stall));
+            state
+                .running
+                .insert(worker, Running { options, began, on_stall, progress: (0, began) });
+            sender.send(work).expect("a worker ends only after it has left the idle list");
         }
     }
 
-    fn start(&self, state: &mut State, Task { options, work, on_stall }: Task) {
-        let (worker, sender) = state.idle.pop().unwrap_or_else(|| {
-            // Numbered across all pools, since a stall is found by the thread's name.
-            static STARTED: AtomicU32 = AtomicU32::new(0);
-            let worker = STARTED.fetch_add(1, Ordering::Relaxed);
-            (worker, self.spawn(worker))
-        });
-        let (began, on_stall) = (Instant::now(), Some(on_stall));
-        state.running.insert(worker, Running { options, began, on_stall, progress: (0, began) });
-        sender.send(work).expect("a worker ends only after it has left the idle list");
-    }
-
-    fn spawn(&self, worker: u32) -> mpsc::Sender<Work> {
+    fn spawn(&self) -> Option<(u32, mpsc::Sender<Work>)> {
+        // Numbered across all pools, since a stall is found by the thread's name.
+        static STARTED: AtomicU32 = AtomicU32::new(0);
+        let worker = STARTED.fetch_add(1, Ordering::Relaxed);
         let (pool, (sender, receiver)) = (self.clone(), mpsc::channel::<Work>());
         let own_sender = sender.clone();
         let serve = move || {
@@ -178,9 +180,8 @@ impl Pool {
                 pool.0.1.notify_all();
             }
         };
-        let thread = std::thread::Builder::new().name(thread_name(worker)).spawn(serve);
-        thread.expect("the system allows no more threads");
-        sender
+        std::thread::Builder::new().name(thread_name(worker)).spawn(serve).ok()?;
+        Some((worker, sender))
     }
 }
 

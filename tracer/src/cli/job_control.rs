@@ -122,12 +122,15 @@ fn stop_by(signal: i32) -> Result<()> {
     Ok(())
 }
 
-/// Whether SIGCONT or SIGKILL is pending for a process. It allocates nothing, as procfs would.
+/// Whether a process runs again, or has SIGCONT or SIGKILL pending. It allocates nothing, as procfs would.
 fn waits_to_go_on(status: &CStr) -> Option<bool> {
     let mut text = [0; 16 << 10];
     let length =
         unistd::read(open(status, OFlag::O_RDONLY, Mode::empty()).ok()?, &mut text).ok()?;
     let mut lines = text[..length].split(|&byte| byte == b'\n');
+    if matches!(lines.find_map(|line| line.strip_prefix(b"State:\t"))?, [b'R' | b'S', ..]) {
+        return Some(true);
+    }
     let pending = lines.find_map(|line| line.strip_prefix(b"ShdPnd:\t"))?;
     let pending = u64::from_str_radix(str::from_utf8(pending).ok()?, 16).ok()?;
     Some(pending & (1 << (libc::SIGCONT - 1) | 1 << (libc::SIGKILL - 1)) != 0)

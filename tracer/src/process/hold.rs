@@ -53,8 +53,8 @@ pub(super) struct Tracees<H> {
     follow_forks: bool,
     /// By thread id.
     tasks: HashMap<i32, Task>,
-    /// New processes that stopped before their parent told of them, with their wait status.
-    unannounced: HashMap<i32, i32>,
+    /// New processes that stopped before their parent told of them, with their wait status and that parent.
+    unannounced: HashMap<i32, (i32, i32)>,
     /// Processes for which `at_exit` has been called.
     ending: Vec<i32>,
 }
@@ -133,10 +133,10 @@ impl<H: Holder> Tracees<H> {
         if let Some(task) = self.tasks.get(&tid) {
             return Some(task.pid);
         }
-        let pid = status_of(tid).map_or(tid, |it| it.tgid);
+        let (pid, parent) = status_of(tid).map_or((tid, 0), |it| (it.tgid, it.ppid));
         if pid == tid {
-            self.unannounced.insert(tid, wait_status);
-            self.release_orphans();
+            self.unannounced.insert(tid, (wait_status, parent));
+            self.release_orphans(None);
             return None;
         }
         self.tasks.insert(tid, Task::of(pid));
@@ -147,6 +147,7 @@ impl<H: Holder> Tracees<H> {
         // Whichever thread made the call now has the process's id, and the others are gone.
         self.tasks.retain(|_, task| task.pid != pid);
         self.tasks.insert(pid, Task::of(pid));
+        self.release_orphans(Some(pid));
         match (self.holder.at_exec(pid as u32), first) {
             (outcome, Some(first)) => {
                 if outcome.is_err() {
@@ -171,7 +172,7 @@ impl<H: Holder> Tracees<H> {
             self.tasks.entry(child).or_insert(Task::of(parent));
             return;
         }
-        let first_stop = self.unannounced.remove(&child).or_else(|| wait_for(child));
+        let first_stop = self.unannounced.remove(&child).map(|it| it.0).or_else(|| wait_for(child));
         let Some(first_stop) = first_stop.filter(|&status| libc::WIFSTOPPED(status)) else {
             return;
         };
@@ -203,15 +204,19 @@ impl<H: Holder> Tracees<H> {
         self.tasks.remove(&tid);
         self.unannounced.remove(&tid);
         self.ending.retain(|&pid| pid != tid);
-        self.release_orphans();
+        self.release_orphans(None);
     }
 
-    /// A parent that is killed in the midst of a fork never tells of its child.
-    fn release_orphans(&mut self) {
+    /// A thread that is killed in the midst of a fork never tells of its child. An exec by another
+    /// thread of the process does that too.
+    fn release_orphans(&mut self, after_exec_of: Option<i32>) {
         let us = std::process::id() as i32;
-        self.unannounced.retain(|&child, _| {
-            let expected = status_of(child)
-                .is_some_and(|it| it.ppid == us || self.tasks.contains_key(&it.ppid));
+        self.unannounced.retain(|&child, &mut (_, parent)| {
+            // The command's own clone may be given us for a parent.
+            let teller = if parent == us { self.command } else { parent };
+            let expected = status_of(child).is_some_and(|it| it.ppid == parent)
+                && self.tasks.contains_key(&teller)
+                && after_exec_of != Some(teller);
             if !expected {
                 request(libc::PTRACE_DETACH, child, 0);
             }

@@ -123,6 +123,20 @@ impl Tracing {
         }
     }
 
+    /// Counts what would have been a loss, had the process lived for it to be noticed.
+    pub fn on_exit(&self, program: &mut Program, main_thread_ended_early: bool) {
+        if !program.heap.is_live() {
+            return;
+        }
+        let lacks_probes = program.files_to_probe().iter().any(|it| !self.probes.covers(&it.0));
+        let is_new = lacks_probes && program.has_unheld_code && !self.moves_probes;
+        program.losses.add(Missed::StartOfAllocator, is_new.into());
+        let hung_on_main = self.probes.scope().is_some_and(|it| it.thread == it.pid);
+        program
+            .losses
+            .add(Missed::ProbedThreadEnded, (hung_on_main && main_thread_ended_early).into());
+    }
+
     pub fn on_placed(&mut self, step: &mut Step, program: &mut Program, placement: Placement) {
         let is_new = self.probes.on_placed(step, placement).is_some() && !self.moves_probes;
         if is_new && program.heap.is_live() && program.has_unheld_code {
@@ -132,7 +146,7 @@ impl Tracing {
 
     pub fn on_not_placed(&mut self, step: &mut Step, program: &mut Program, failure: Failure) {
         let was_wanted = match failure {
-            Failure::Stalled => !std::mem::replace(&mut self.probes.is_stalled, true),
+            Failure::Stalled => self.probes.on_placing_stalled(),
             _ => self.probes.on_not_placed(),
         };
         match failure {
@@ -205,7 +219,7 @@ impl Tracing {
             || self.wants_heap(program)
             || self.needs_preparing(program)
             || !self.probes.is_idle();
-        !is_changing || self.probes.is_stalled || program.preparations.is_stalled()
+        !is_changing || self.probes.is_stalled() || program.preparations.is_stalled()
     }
 
     fn wants_heap(&self, program: &Program) -> bool {

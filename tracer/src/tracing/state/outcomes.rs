@@ -3,6 +3,7 @@
 use super::heap::Heap;
 use super::identity::Identity;
 use super::level::Tracing;
+use super::losses::Missed;
 use super::program::{Phase, Program};
 use super::report;
 use super::step::{Effect, Step};
@@ -30,7 +31,7 @@ impl Receiver<'_> {
             Outcome::ChildrenCleared | Outcome::Failed(JobKind::ClearChildren, _) => {}
             Outcome::Failed(JobKind::PlaceProbes, it) => tracing.on_not_placed(step, program, it),
             Outcome::Failed(JobKind::RemoveProbes, Failure::Stalled) => {
-                tracing.probes.is_stalled = true;
+                tracing.probes.on_removal_stalled();
             }
             Outcome::Removed | Outcome::Failed(JobKind::RemoveProbes, _) => {
                 tracing.probes.on_removed();
@@ -109,7 +110,10 @@ impl Receiver<'_> {
         program.on_failure(kind, &failure);
         let is_first =
             kind == JobKind::Open || kind == JobKind::Mappings && !program.mappings.is_seeded;
-        if is_first && failure != Failure::Stalled {
+        if is_first && failure == Failure::Stalled && tracing.held {
+            // It is let go before its probes are in.
+            program.losses.add(Missed::StartOfExec, 1);
+        } else if is_first && failure != Failure::Stalled {
             program.phase = Phase::Untraceable;
             let why = match failure {
                 // It ended just after an exec, and the figures so far are all there is to tell.

@@ -20,7 +20,8 @@ pub struct Probes {
     /// Libraries whose probes stay through an exec, so that they are live from their first call,
     /// and until when.
     carried: (Vec<Arc<Module>>, u64),
-    pub is_stalled: bool,
+    /// The placing hangs, and a removal does.
+    stalls: (bool, bool),
     /// New children that are not traced, and may have inherited breakpoints.
     pub children: Vec<u32>,
 }
@@ -70,7 +71,7 @@ impl Probes {
 
     /// Returns the file that has probes from now on.
     pub fn on_placed(&mut self, step: &mut Step, placement: Placement) -> Option<Arc<Module>> {
-        self.is_stalled = false;
+        self.stalls.0 = false;
         match self.placing.take() {
             Some(Placing { module, is_cancelled: false }) => {
                 self.scope = Some(placement.scope);
@@ -86,7 +87,7 @@ impl Probes {
 
     /// Returns whether those probes were still wanted.
     pub fn on_not_placed(&mut self) -> bool {
-        self.is_stalled = false;
+        self.stalls.0 = false;
         self.placing.take().is_some_and(|it| !it.is_cancelled)
     }
 
@@ -99,7 +100,22 @@ impl Probes {
     }
 
     pub fn on_removed(&mut self) {
-        (self.removals, self.is_stalled) = (self.removals - 1, false);
+        self.removals -= 1;
+        self.stalls.1 &= self.removals != 0;
+    }
+
+    /// Returns whether those probes were still wanted.
+    pub fn on_placing_stalled(&mut self) -> bool {
+        self.stalls.0 = true;
+        self.placing.as_ref().is_some_and(|it| !it.is_cancelled)
+    }
+
+    pub fn on_removal_stalled(&mut self) {
+        self.stalls.1 = true;
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.stalls.0 || self.stalls.1
     }
 
     pub fn is_idle(&self) -> bool {

@@ -400,6 +400,9 @@ impl Traced {
     }
 
     fn finish(&mut self, step: &Step) {
+        let has_late_exits = step.book.late_thread_exits != self.late_thread_exits;
+        self.tracing
+            .on_exit(&mut self.program, has_late_exits && step.book.execs == self.execs_told);
         self.end = Some((report::exit(step), self.program.runtimes.poll_all(Some(Duration::ZERO))));
     }
 }

@@ -255,6 +255,7 @@ impl Program {
             let name = &module.base_name;
             self.file_notices.insert(format!("Stacks through {name} may be cut off: {error}."));
         }
+        self.has_unheld_code |= self.code.is_overdue(id);
         let Some(module) = self.code.on_loaded(id, loaded) else { return };
         self.names.insert(module.owner, module.survey.category.clone());
         let places = self.code.mapped().filter(|it| Arc::ptr_eq(it.module, &module));

@@ -33,6 +33,8 @@ struct Entry {
     loaded: Option<Loaded>,
     /// Whether the rows last asked for were for whole stacks.
     whole: bool,
+    /// A try at reading it has failed, after which nobody waited for it.
+    has_failed: bool,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -78,7 +80,15 @@ impl Files {
         let file = CodeFile { owner: owner_of(&mapping), base_name, module: OnceLock::new() };
         let (file, progress) = (Arc::new(file), Progress::Wanted);
         self.next_id += 1;
-        let entry = Entry { file, identity, mapping, progress, loaded: None, whole: false };
+        let entry = Entry {
+            file,
+            identity,
+            mapping,
+            progress,
+            loaded: None,
+            whole: false,
+            has_failed: false,
+        };
         self.entries.insert(self.next_id, entry);
         self.next_id
     }
@@ -132,6 +142,7 @@ impl Files {
     /// Returns whether the file may still be mapped, in a range that only /proc knows.
     pub fn on_not_loaded(&mut self, id: FileId, failure: Failure) -> bool {
         let Some(entry) = self.finish(id) else { return false };
+        entry.has_failed = true;
         let is_gone = failure == Failure::Gone;
         let tries_again = is_gone && entry.progress == Progress::LoadingMoved;
         entry.progress = if tries_again { Progress::Wanted } else { Progress::Failed(failure) };
@@ -178,6 +189,10 @@ impl Files {
 
     pub fn loaded(&self, id: FileId) -> Option<&Loaded> {
         self.entries[&id].loaded.as_ref()
+    }
+
+    pub fn is_overdue(&self, id: FileId) -> bool {
+        self.entries.get(&id).is_some_and(|it| it.has_failed && it.loaded.is_none())
     }
 
     pub fn is_generated(&self, id: FileId) -> bool {

@@ -188,6 +188,11 @@ impl CodeMap {
         self.describe(range, place)
     }
 
+    /// Whether the process has been running the file while it could not be read.
+    pub fn is_overdue(&self, id: FileId) -> bool {
+        self.files.is_overdue(id)
+    }
+
     pub fn unread_file(&self, id: FileId) -> Option<&CodeFile> {
         self.files.loaded(id).is_none().then(|| &**self.files.code_file(id))
     }

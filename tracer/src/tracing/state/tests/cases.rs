@@ -205,3 +205,41 @@ fn a_child_that_is_not_held_has_a_loss_and_its_parents_mappings() {
     assert_eq!(child.report().total.usage.committed, parent.committed());
     assert_eq!(losses(&mut child), ["start_of_child"]);
 }
+
+#[test]
+fn an_allocator_that_is_read_only_after_its_process_was_let_go_has_a_loss() {
+    let mut world = running(Plan::default(), Origin::Exec);
+    world.map_file(1, true);
+    world.deliver_events();
+    world.stall(0);
+    assert!(world.traced.is_settled());
+    world.work();
+    assert!(world.probed()[1]);
+    assert_eq!(losses(&mut world), ["start_of_allocator"]);
+}
+
+#[test]
+fn nobody_waits_for_probes_whose_placing_hangs() {
+    let mut world = attached();
+    world.map_file(1, true);
+    world.deliver_events();
+    world.do_job(0);
+    world.deliver_outcome(0);
+    world.stall(0);
+    let _hanging = world.jobs.remove(0);
+    world.work();
+    assert!(world.traced.is_settled() && !world.probed()[0]);
+}
+
+#[test]
+fn an_exit_does_not_hide_a_loss_that_was_about_to_be_noticed() {
+    let mut world = attached();
+    world.map_file(1, true);
+    world.deliver_events();
+    world.do_job(0);
+    world.deliver_outcome(0);
+    world.end_main_thread();
+    world.exit();
+    world.work();
+    assert_eq!(losses(&mut world), ["probed_thread_ended", "start_of_allocator"]);
+}

@@ -215,6 +215,12 @@ impl World {
         self.outcomes.push((execs, outcome.unwrap_or_else(|it| Outcome::Failed(kind, it))));
     }
 
+    /// The pool reports that a job hangs. It may still be done later.
+    pub fn stall(&mut self, index: usize) {
+        let (execs, kind) = (self.jobs[index].0, self.jobs[index].1.kind());
+        self.step(|it, step| it.on_outcome(step, execs, Outcome::Failed(kind, Failure::Stalled)));
+    }
+
     /// As in the engine, all events that came before an outcome are applied first.
     pub fn deliver_outcome(&mut self, index: usize) {
         self.deliver_events();
