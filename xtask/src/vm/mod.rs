@@ -17,11 +17,16 @@ use kernel::{KERNELS, pack_initramfs};
 const SUITES: &[(&str, &str)] = &[
     ("accounting", "--skip event_buffer"),
     ("allocators", "each_shared_allocator"),
+    ("call_sites", "every_shape_of_frame inlined_calls_after another_has_taken_its_place"),
     ("command_line", "guest_ failure_is_passed_on 32_bit"),
     ("daemon_guest", "--test-threads=1"),
+    ("leaks", "survival_size_classes a_live_diff"),
     ("processes", ""),
     ("python", "mount_namespace"),
+    ("rules", "innermost_matching_frame pool_function_that_throws"),
+    ("python", "mount_namespace"),
     ("safety", "leaves_nothing_in_the_target neighbour failed_new"),
+    ("trust", "with_why_a_handler a_call_left_by peak_from_before"),
 ];
 
 const FOOTPRINT: (&str, &str) = ("footprint_guest", "--test-threads=1");
