@@ -22,7 +22,6 @@ const SUITES: &[(&str, &str)] = &[
     ("daemon_guest", "--test-threads=1"),
     ("leaks", "survival_size_classes a_live_diff"),
     ("processes", ""),
-    ("python", "mount_namespace"),
     ("rules", "innermost_matching_frame pool_function_that_throws"),
     ("python", "mount_namespace"),
     ("safety", "leaves_nothing_in_the_target neighbour failed_new"),
