@@ -13,7 +13,7 @@ use axum::routing::get;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 
@@ -22,6 +22,8 @@ use super::metrics;
 use super::security::Security;
 use super::series::Limits;
 use super::watch::{NotWatched, Watch};
+use crate::model::finding::Finding;
+use crate::model::site::Frame;
 use crate::model::snapshot::Snapshot;
 use crate::render::{self, Format};
 
@@ -146,21 +148,21 @@ async fn scrape(State(server): Shared) -> Response {
 
 async fn incidents(State(server): Shared) -> Response {
     respond(server.overview_executor.clone(), server.outbox.clone(), JSON, move || {
-        Ok(serde_json::to_vec(&server.watch.incidents())?)
+        json(&server.watch.incidents())
     })
     .await
 }
 
 async fn processes(State(server): Shared) -> Response {
     respond(server.overview_executor.clone(), server.outbox.clone(), JSON, move || {
-        Ok(serde_json::to_vec(&*server.overview()?)?)
+        json(&*server.overview()?)
     })
     .await
 }
 
 async fn process(State(server): Shared, Path(pid): Path<u32>) -> Response {
     respond(server.detail_executor.clone(), server.outbox.clone(), JSON, move || {
-        Ok(serde_json::to_vec(&server.with_sites(Some(pid))?)?)
+        json(&server.with_sites(Some(pid))?)
     })
     .await
 }
@@ -206,21 +208,48 @@ async fn respond(
 /// An address would undo the target's address randomisation. Offsets within files are harmless.
 /// Titles, the names of files and the addresses of sockets may tell of users, and go too.
 fn without_addresses(mut snapshot: Snapshot) -> Snapshot {
-    snapshot.cgroups.iter_mut().for_each(|cgroup| cgroup.remove_names());
+    for cgroup in &mut snapshot.cgroups {
+        cgroup.remove_names();
+        cgroup.findings.iter_mut().flat_map(frames_of).for_each(remove_address);
+    }
     for process in &mut snapshot.processes {
         (process.regions, process.title) = (None, None);
-        let frames = process.sites.iter_mut().flatten().flat_map(|site| &mut site.stack);
-        for frame in frames.filter(|frame| frame.module.starts_with('[')) {
-            Arc::make_mut(frame).offset = 0;
-        }
+        let traced = process.sites.iter_mut().flatten().flat_map(|site| &mut site.stack);
+        let found = process.findings.iter_mut().flatten().flat_map(frames_of);
+        let profile = process.census.iter_mut().flat_map(|census| &mut census.sites);
+        let sampled = profile.flat_map(|site| &mut site.stack);
+        traced.chain(found).chain(sampled).for_each(remove_address);
     }
     snapshot
+}
+
+fn frames_of(finding: &mut Finding) -> impl Iterator<Item = &mut Arc<Frame>> {
+    finding.frame.iter_mut().chain(&mut finding.stack)
+}
+
+fn remove_address(frame: &mut Arc<Frame>) {
+    if frame.module.starts_with('[') {
+        Arc::make_mut(frame).offset = 0;
+    }
+}
+
+/// A sentence of a finding or an incident may name a frame as `[anonymous]+0x7f…`. The address goes.
+fn json(value: &impl Serialize) -> Result<Vec<u8>> {
+    let text = serde_json::to_string(value)?;
+    let mut pieces = text.split("]+0x");
+    let mut body = Vec::from(pieces.next().unwrap_or_default());
+    for piece in pieces {
+        body.push(b']');
+        body.extend(piece.trim_start_matches(|c: char| c.is_ascii_hexdigit()).as_bytes());
+    }
+    Ok(body)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::site::{Frame, Region, Site};
+    use crate::model::census::{Census, ProfileSite};
+    use crate::model::site::{Region, Site};
     use crate::model::snapshot::Process;
 
     #[test]
@@ -228,14 +257,25 @@ mod tests {
         let address = 0x7f12_3456_7000;
         let frame =
             |module: &str, offset| Frame { module: module.into(), offset, ..Frame::default() };
-        let stack = vec![frame("[anonymous]", address).into(), frame("libz.so.1", 4242).into()];
+        let stack: Vec<Arc<Frame>> =
+            vec![frame("[anonymous]", address).into(), frame("libz.so.1", 4242).into()];
+        let finding = Finding {
+            text: format!("{} kept it for {}.", stack[0].name(), stack[1].name()),
+            frame: Some(stack[0].clone()),
+            stack: stack.clone(),
+            ..Finding::default()
+        };
+        let sampled = ProfileSite { bytes: 1, count: 1, stack: stack.clone(), growth: None };
         let process = Process {
             sites: Some(vec![Site { stack, ..Site::default() }]),
+            findings: Some(vec![finding]),
+            census: Some(Census { sites: vec![sampled], ..Census::default() }),
             regions: Some(vec![Region { start: address, ..Region::default() }]),
             ..Process::default()
         };
         let snapshot = Snapshot { processes: vec![process], ..Snapshot::default() };
-        let json = serde_json::to_string(&without_addresses(snapshot)).unwrap();
+        let json = String::from_utf8(json(&without_addresses(snapshot)).unwrap()).unwrap();
         assert!(!json.contains(&address.to_string()) && json.contains("4242"), "{json}");
+        assert!(json.contains("\"[anonymous] kept it for libz.so.1+0x1092.\""), "{json}");
     }
 }
