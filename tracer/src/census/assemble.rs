@@ -6,10 +6,10 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 
-use super::window::{resident, subtract};
+use super::window::subtract;
 use crate::model::census::{Census, Class, kind};
 use crate::process::Mapping;
-use crate::process::memory::{Inspection, Part};
+use crate::process::memory::{Inspection, Part, resident};
 
 /// The lists of a saved census. The remaining classes are summed.
 const MOST_CLASSES: usize = 2000;

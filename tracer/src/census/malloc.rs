@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use super::classes::Classes;
 use super::glibc::{self, Cached, Chunk, HEADER, Layout};
 use super::reach::{self, NoVerdict, Observer, Table};
-use super::window::{self, Window};
+use super::window::Window;
 use crate::model::census::{Heap, kind};
 use crate::model::scale::human;
-use crate::process::memory::{Block, Budget, Memory, PAGE, PageCache, Part};
+use crate::process::memory::{Block, Budget, Memory, PAGE, PageCache, Part, resident};
 
 /// malloc's own totals count them as in use, and so do ours.
 const IN_THREAD_CACHES: &str = "freed blocks in thread caches";
@@ -31,7 +31,7 @@ pub fn take(
     let table = observer.as_ref().map(|_| Table::default()).map_err(NoVerdict::clone);
     let (totals, thread_caches, reserved) = Default::default();
     let mut count = Count { memory, budget, classes, totals, thread_caches, table, reserved };
-    let resident = layout.extents().map(|range| window::resident(memory, range, budget)).sum();
+    let resident = layout.extents().map(|range| resident(memory, range, budget)).sum();
     let (walking, step) = (budget.share(0.9), "reading glibc's heap");
     let began = Instant::now();
     let coverage = glibc::walk(memory, &layout.segments, &walking, step, &mut |it| count.add(&it));
@@ -166,7 +166,7 @@ impl Count<'_, '_> {
     /// A range shorter than `least` is taken to be resident, which saves a system call.
     fn resident(&self, range: Range<u64>, least: u64) -> u64 {
         let length = range.end - range.start;
-        if length < least { length } else { window::resident(self.memory, range, self.budget) }
+        if length < least { length } else { resident(self.memory, range, self.budget) }
     }
 
     fn add_to_table(&mut self, chunk: &Chunk) {

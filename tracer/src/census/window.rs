@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::process::memory::{Budget, Memory};
+use crate::process::memory::{Budget, Memory, pieces, resident_runs};
 
 /// Large enough to hide the cost of a system call, and small enough to stay in the processor's cache.
 pub const LARGEST: u64 = 256 << 10;
@@ -60,24 +60,6 @@ impl<'a> Window<'a> {
             }
         }
     }
-}
-
-/// The resident runs of a range of any size, until the budget is spent.
-pub fn resident_runs<'a>(
-    memory: &'a dyn Memory,
-    range: Range<u64>,
-    budget: &'a Budget,
-) -> impl Iterator<Item = Range<u64>> {
-    let pieces = pieces(range, 16 << 20).take_while(|_| !budget.is_spent());
-    pieces.flat_map(|piece| memory.resident_runs(piece))
-}
-
-pub fn resident(memory: &dyn Memory, range: Range<u64>, budget: &Budget) -> u64 {
-    resident_runs(memory, range, budget).map(|run| run.end - run.start).sum()
-}
-
-fn pieces(range: Range<u64>, size: u64) -> impl Iterator<Item = Range<u64>> {
-    range.clone().step_by(size as usize).map(move |start| start..(start + size).min(range.end))
 }
 
 /// What is left of `ranges` without `holes`, in order.

@@ -4,8 +4,7 @@
 use std::ops::Range;
 
 use super::arenas::{FLAGS, Segment, SegmentKind};
-use crate::census::window::resident_runs;
-use crate::process::memory::{Budget, Memory, PAGE, words};
+use crate::process::memory::{Budget, Memory, PAGE, resident_runs, words};
 
 const IS_MMAPPED: u64 = 2;
 const MOST_CHUNKS: usize = 1 << 18;

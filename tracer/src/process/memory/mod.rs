@@ -9,6 +9,7 @@ mod inspection;
 mod live;
 mod part;
 mod read;
+mod resident;
 
 pub use budget::{Budget, Progress};
 pub use cache::PageCache;
@@ -18,3 +19,4 @@ pub use inspection::{Inspection, LoadedFile};
 pub use live::LiveMemory;
 pub use part::{Block, BlockNamer, Part};
 pub use read::{Memory, PAGE, words};
+pub use resident::{accessible_parts, pieces, resident, resident_runs};

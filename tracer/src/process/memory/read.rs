@@ -14,6 +14,7 @@ pub trait Memory {
     /// for each megabyte, resident or not.
     fn resident_runs(&self, range: Range<u64>) -> Vec<Range<u64>>;
 
+    #[cfg(test)]
     fn resident(&self, range: Range<u64>) -> u64 {
         self.resident_runs(range).iter().map(|run| run.end - run.start).sum()
     }

@@ -9,7 +9,9 @@ use super::{profile, spans};
 use crate::elf::GoTable;
 use crate::model::census::{Class, Heap, ProfileSite, kind};
 use crate::model::site::Frame;
-use crate::process::memory::{Inspection, LoadedFile, PageCache, Part};
+use crate::process::memory::{
+    Inspection, LoadedFile, PageCache, Part, accessible_parts, resident_runs,
+};
 
 const STACKS_CLASS: &str = "spans of goroutine stacks";
 const UNKNOWN: &str = "The heap of this version of Go cannot be read.";
@@ -50,7 +52,7 @@ impl Program<'_> {
             part.is_partial = true;
             return part.notes.push(UNKNOWN.into());
         };
-        let mut totals = spans::sum(process.memory, list, process.budget);
+        let mut totals = spans::sum(process.memory, list, &process.budget.share(0.8));
         // Spans are made while they are read, and such a one is not yet filled in.
         if totals.missed > 16 {
             part.is_partial = true;
@@ -59,15 +61,23 @@ impl Program<'_> {
                 .push(format!("{missed} spans of Go's heap were not read, and are left out."));
         }
         part.ranges = totals.ranges();
-        let runs = Vec::from_iter(
-            part.ranges.iter().flat_map(|range| process.memory.resident_runs(range.clone())),
-        );
+        let mapped =
+            part.ranges.iter().flat_map(|it| accessible_parts(it.clone(), process.mappings));
+        let runs =
+            Vec::from_iter(mapped.flat_map(|it| resident_runs(process.memory, it, process.budget)));
         let resident: u64 = runs.iter().map(|run| run.end - run.start).sum();
+        let resident = (!process.budget.is_spent()).then_some(resident);
+        if resident.is_none() {
+            part.is_partial = true;
+            part.notes.push("Time ran out before Go's resident pages were counted.".into());
+        }
         let in_use = totals.in_use.take().filter(|_| totals.missed <= 16);
-        let idle = in_use.map(|spans| resident.saturating_sub(overlap(&runs, &spans)));
+        let idle = in_use
+            .zip(resident)
+            .map(|(spans, resident)| resident.saturating_sub(overlap(&runs, &spans)));
         part.heaps.push(Heap {
             kind: kind::GO.into(),
-            resident: Some(resident),
+            resident,
             used: Some(totals.used.saturating_add(totals.stacks)),
             blocks: Some(totals.blocks),
             free: idle.map(|idle| idle.saturating_add(totals.free_slots)),

@@ -3,7 +3,7 @@
 use super::file::V8File;
 use super::pages::pages_in;
 use crate::model::census::{Heap, kind};
-use crate::process::memory::{Inspection, Part};
+use crate::process::memory::{Inspection, Part, accessible_parts, resident};
 
 pub fn take<'a>(process: Inspection<'a>) -> Option<Part<'a>> {
     let version = process.code().find_map(|it| V8File::read(&process.open(it)?.elf))?.version;
@@ -15,16 +15,20 @@ pub fn take<'a>(process: Inspection<'a>) -> Option<Part<'a>> {
             return Some(Part { is_partial: true, ..part });
         }
     };
-    let go_on = || !process.budget.is_spent();
+    let finding = process.budget.share(0.7);
+    let go_on = || !finding.is_spent();
     part.ranges = pages_in(process.memory, &version.offsets.page, process.mappings, go_on);
-    let resident = part.ranges.iter().map(|it| process.memory.resident(it.clone())).sum();
-    part.heaps.push(Heap { kind: kind::V8.into(), resident: Some(resident), ..Heap::default() });
+    let found_all = go_on();
+    let mapped = part.ranges.iter().flat_map(|it| accessible_parts(it.clone(), process.mappings));
+    let resident = mapped.map(|it| resident(process.memory, it, process.budget)).sum();
+    let resident = (!process.budget.is_spent()).then_some(resident);
+    part.heaps.push(Heap { kind: kind::V8.into(), resident, ..Heap::default() });
     part.notes.push(
         "The objects in V8's heap are not read: a heap snapshot (node --heapsnapshot-signal) shows \
          them. Buffers lie outside it, in malloc's heap."
             .into(),
     );
-    if process.budget.is_spent() {
+    if !found_all || resident.is_none() {
         part.is_partial = true;
         part.notes.push("Time ran out before all of V8's pages were found.".into());
     }

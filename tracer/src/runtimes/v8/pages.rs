@@ -36,17 +36,24 @@ pub fn pages_in(
     mut go_on: impl FnMut() -> bool,
 ) -> Vec<Range<u64>> {
     let mut found: Vec<Range<u64>> = Vec::new();
-    let mut at = 0;
-    for mapping in mappings.iter().filter(|it| it.accessible && !it.shared && !it.is_file()) {
-        at = mapping.range.start.next_multiple_of(PAGE_BYTES).max(at);
-        while at < mapping.range.end && go_on() {
-            let Some(Page { range: page, .. }) = page_at(memory, offsets, at) else {
-                at += PAGE_BYTES;
-                continue;
-            };
-            at = page.end.next_multiple_of(PAGE_BYTES);
-            let joined = found.pop_if(|last| last.end == page.start);
-            found.push(joined.map_or(page.start, |it| it.start)..page.end);
+    let is_anonymous = |it: &Mapping| !it.shared && !it.is_file();
+    // Guards and protections split a page among mappings that touch. It cannot reach past those.
+    let touch = |a: &Mapping, b: &Mapping| {
+        a.range.end == b.range.start && is_anonymous(a) && is_anonymous(b)
+    };
+    for run in mappings.chunk_by(touch) {
+        let (mut at, end) = (0, run[run.len() - 1].range.end);
+        for mapping in run.iter().filter(|it| it.accessible && is_anonymous(it)) {
+            at = mapping.range.start.next_multiple_of(PAGE_BYTES).max(at);
+            while at < mapping.range.end && go_on() {
+                let Some(Page { range: page, .. }) = page_at(memory, offsets, at) else {
+                    at += PAGE_BYTES;
+                    continue;
+                };
+                at = page.end.next_multiple_of(PAGE_BYTES);
+                let joined = found.pop_if(|last| last.end == page.start);
+                found.push(joined.map_or(page.start, |it| it.start)..page.end.min(end));
+            }
         }
     }
     found

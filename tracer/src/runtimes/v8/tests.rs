@@ -184,6 +184,18 @@ fn pages_are_found_among_other_memory() {
 }
 
 #[test]
+fn a_page_ends_with_its_mappings() {
+    let fake = Fake::new();
+    let mappings = [0..8192, 8192..16384, 32768..65536].map(|it| Mapping {
+        range: PAGE_AT + it.start..PAGE_AT + it.end,
+        accessible: true,
+        ..Mapping::default()
+    });
+    let pages = pages_in(&fake.memory, &fake.version.offsets.page, &mappings, || true);
+    assert_eq!(pages, std::slice::from_ref(&(PAGE_AT..PAGE_AT + 16384)));
+}
+
+#[test]
 fn a_build_that_differs_is_refused_with_the_reason() {
     let refusal = |number, constants: &[(&str, i32)]| {
         let constants: Constants = constants.iter().map(|&(name, it)| (name.into(), it)).collect();

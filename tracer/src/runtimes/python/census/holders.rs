@@ -23,6 +23,8 @@ const SHORTEST: u64 = 8;
 const SHORTEST_WITHOUT_PATH: u64 = 1000;
 const MEASURED_WELL: usize = 48;
 const SMALLEST_BYTES: u64 = 256 << 10;
+/// A long path keeps this many steps at each end.
+const END_STEPS: u32 = 6;
 const NO_PATH: &str = "(no path found)";
 
 struct Node {
@@ -30,6 +32,10 @@ struct Node {
     /// None for a root, whose step is then its whole name.
     parent: Option<u32>,
     step: Step,
+    /// How many steps lead from the root to here.
+    depth: u32,
+    /// The index of the last of the path's first `END_STEPS` nodes.
+    head: u32,
 }
 
 pub struct Search<'a> {
@@ -38,6 +44,8 @@ pub struct Search<'a> {
     /// In the order of their distance from a root. The modules come first.
     nodes: Vec<Node>,
     modules: u32,
+    /// The bytes of the budget that the nodes take.
+    reserved: u64,
     /// By address, with the index of the node if there is one.
     seen: HashMap<u64, Option<u32>>,
     /// The indexes of the containers among the nodes, with a first guess of their bytes.
@@ -48,8 +56,9 @@ pub struct Search<'a> {
 impl<'a> Search<'a> {
     /// Finds the paths, in this share of the time.
     pub fn run(objects: &'a Objects, budget: &'a Budget, share: f64) -> Self {
-        let (nodes, modules, seen, containers) = Default::default();
-        let mut search = Self { objects, budget, nodes, modules, seen, containers, is_whole: true };
+        let (nodes, modules, reserved, seen, containers) = Default::default();
+        let mut search =
+            Self { objects, budget, nodes, modules, reserved, seen, containers, is_whole: true };
         let paths = budget.share(share);
         search.seen.insert(objects.modules, None);
         // The program's own modules are the last, and must be reached even if time is short.
@@ -62,9 +71,11 @@ impl<'a> Search<'a> {
         }
         search.modules = search.nodes.len() as u32;
         search.expand(0..search.modules, &paths);
-        for (name, value) in roots::locals(objects) {
+        let frames = budget.share(share);
+        for (name, value) in roots::locals(objects, &frames) {
             search.add(None, Step::Member(name.into()), value.address);
         }
+        search.is_whole &= !frames.is_spent();
         search.expand(search.modules..MOST_NODES as u32, &paths);
         search
     }
@@ -72,18 +83,18 @@ impl<'a> Search<'a> {
     /// `longest` are containers that may have no path. Also returns whether nothing was cut short.
     pub fn holders(mut self, native: &Native, longest: &[u64]) -> (Vec<Holder>, bool) {
         let (objects, guessing) = (self.objects, self.budget.share(0.5));
-        self.budget.release(self.nodes.len() as u64 * BYTES_A_NODE);
+        self.budget.release(self.reserved);
         self.containers.sort_by_key(|&(guess, _)| Reverse(guess));
         for (guess, index) in self.containers.iter_mut().take_while(|_| !guessing.is_spent()) {
             let object = objects.at(self.nodes[*index as usize].address);
             *guess = object.map_or(0, |it| estimate(objects, native, &it, 3, 4).bytes);
         }
         self.is_whole &= !guessing.is_spent();
-        for &address in longest.iter().filter(|it| !self.seen.contains_key(it)) {
+        for &address in longest {
             let length = objects.at(address).and_then(|it| containers::length(objects, &it));
-            if length >= Some(SHORTEST_WITHOUT_PATH) {
+            if length >= Some(SHORTEST_WITHOUT_PATH) && !self.seen.contains_key(&address) {
                 self.containers.push((u64::MAX, self.nodes.len() as u32));
-                self.nodes.push(Node { address, parent: None, step: Step::Member(NO_PATH.into()) });
+                self.push(None, Step::Member(NO_PATH.into()), address);
             }
         }
         (self.measure(native), self.is_whole)
@@ -104,16 +115,27 @@ impl<'a> Search<'a> {
         }
         let leads_on = |it: &Object| !it.of.kind.is_plain_data() && it.of.kind != Kind::Code;
         let Some(object) = self.objects.at(address).filter(leads_on) else { return };
-        if self.nodes.len() == MOST_NODES || !self.budget.reserve(BYTES_A_NODE) {
+        let bytes =
+            BYTES_A_NODE + if let Step::Member(name) = &step { name.len() as u64 } else { 0 };
+        if self.nodes.len() == MOST_NODES || !self.budget.reserve(bytes) {
             self.is_whole = false;
             return;
         }
+        self.reserved += bytes;
         let index = self.nodes.len() as u32;
         if let Some(length @ SHORTEST..) = containers::length(self.objects, &object) {
             self.containers.push((length * 8, index));
         }
         self.seen.insert(address, Some(index));
-        self.nodes.push(Node { address, parent, step });
+        self.push(parent, step, address);
+    }
+
+    fn push(&mut self, parent: Option<u32>, step: Step, address: u64) {
+        let above = parent.map(|it| &self.nodes[it as usize]);
+        let depth = above.map_or(0, |it| it.depth + 1);
+        let head =
+            above.filter(|_| depth >= END_STEPS).map_or(self.nodes.len() as u32, |it| it.head);
+        self.nodes.push(Node { address, parent, step, depth, head });
     }
 
     fn expand(&mut self, indexes: std::ops::Range<u32>, budget: &Budget) {
@@ -138,8 +160,16 @@ impl<'a> Search<'a> {
     }
 
     fn path(&self, index: u32) -> String {
+        let Node { depth, head, .. } = self.nodes[index as usize];
+        if depth < 2 * END_STEPS {
+            return self.last_steps(index, depth + 1);
+        }
+        format!("{}…{}", self.last_steps(head, END_STEPS), self.last_steps(index, END_STEPS))
+    }
+
+    fn last_steps(&self, index: u32, count: u32) -> String {
         let mut path = String::new();
-        for index in Vec::from_iter(self.ancestors(index)).into_iter().rev() {
+        for index in Vec::from_iter(self.ancestors(index).take(count as usize)).into_iter().rev() {
             let Node { step, parent, .. } = &self.nodes[index as usize];
             let name = match step {
                 Step::Attribute(name) => self.objects.name_at(*name),

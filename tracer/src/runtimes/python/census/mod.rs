@@ -67,8 +67,8 @@ pub fn take<'a>(process: Inspection<'a>) -> Option<Part<'a>> {
 }
 
 fn read<'a>(memory: &'a dyn Memory, interpreter: &Interpreter, budget: &Budget) -> Part<'a> {
-    let Some(objects) = Objects::new(PageCache::new(memory), interpreter.version, interpreter.list)
-    else {
+    let (cache, version) = (PageCache::new(memory), interpreter.version);
+    let Some(objects) = Objects::new(cache, version, interpreter.list, budget.share(1.0)) else {
         return missed("Python's objects are not counted: its interpreter is not running");
     };
     let mut part = Part::default();
@@ -86,8 +86,7 @@ fn read<'a>(memory: &'a dyn Memory, interpreter: &Interpreter, budget: &Budget) 
             "Python's small-object arenas were not found, as when PYTHONMALLOC is set.".into(),
         );
     } else {
-        largest =
-            pools::count(memory, &objects, &arenas, &mut native, &budget.share(0.6), &mut part);
+        largest = pools::count(memory, &objects, &arenas, &mut native, budget, &mut part);
         part.ranges = arenas.ranges();
     }
     if objects.has_subinterpreters() {
@@ -103,6 +102,10 @@ fn read<'a>(memory: &'a dyn Memory, interpreter: &Interpreter, budget: &Budget) 
     if !is_whole {
         part.is_partial = true;
         part.notes.push("The search for Python's largest containers ended early.".into());
+    }
+    if objects.is_out_of_room() {
+        part.is_partial = true;
+        part.notes.push("Python has more types than fit in the census's memory, so the objects of some have no name.".into());
     }
     part.namer = Some(Box::new(Namer::new(objects, native)));
     part

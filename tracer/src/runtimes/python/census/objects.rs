@@ -1,17 +1,21 @@
 //! Reads Python's objects, and remembers their types.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::types::{self, Kind, TYPE, Type};
-use crate::process::memory::{Memory, PageCache};
+use crate::process::memory::{Budget, Memory, PageCache};
 use crate::runtimes::python::versions::Version;
 
 /// `ob_size`, and the length of a `str` or a `dict`.
 pub const SIZE: u64 = 16;
-/// Types, and addresses that turned out to be none.
-const MOST_REMEMBERED: usize = 1 << 17;
+/// Addresses that turned out to be no type.
+const MOST_MISSES: usize = 1 << 17;
+/// Types may take this much without asking the budget, which other tables may have used up.
+const OWN_TYPE_BYTES: u64 = 4 << 20;
+/// What the tables that list a type spend on it.
+const BYTES_AN_ENTRY: u64 = 128;
 
 pub struct Objects<'a> {
     pub memory: PageCache<'a>,
@@ -23,6 +27,10 @@ pub struct Objects<'a> {
     /// The address of `type` itself.
     root_type: u64,
     types: RefCell<HashMap<u64, Option<Rc<Type>>>>,
+    misses: Cell<usize>,
+    type_bytes: Cell<u64>,
+    budget: Budget,
+    is_out_of_room: Cell<bool>,
 }
 
 /// An object that was alive when it was looked at.
@@ -35,19 +43,35 @@ pub struct Object {
 
 impl<'a> Objects<'a> {
     /// `list` is the address of the head of the list of interpreters.
-    pub fn new(memory: PageCache<'a>, version: Version, list: u64) -> Option<Self> {
+    pub fn new(memory: PageCache<'a>, version: Version, list: u64, budget: Budget) -> Option<Self> {
         let newest_interpreter = memory.pointer(list)?;
         let interpreter = memory.pointer(list.checked_add(8)?)?;
         let modules = memory.pointer(interpreter + u64::from(version.interpreter_modules))?;
         let root_type = memory.pointer(memory.pointer(modules + TYPE)? + TYPE)?;
-        let types = RefCell::default();
-        let objects =
-            Self { memory, version, interpreter, newest_interpreter, modules, root_type, types };
+        let (types, misses, type_bytes, is_out_of_room) = Default::default();
+        let objects = Self {
+            memory,
+            version,
+            interpreter,
+            newest_interpreter,
+            modules,
+            root_type,
+            types,
+            misses,
+            type_bytes,
+            budget,
+            is_out_of_room,
+        };
         (objects.at(modules)?.of.kind == Kind::Dict).then_some(objects)
     }
 
     pub fn has_subinterpreters(&self) -> bool {
         self.interpreter != self.newest_interpreter
+    }
+
+    /// Whether a type was left unread for lack of memory.
+    pub fn is_out_of_room(&self) -> bool {
+        self.is_out_of_room.get()
     }
 
     pub fn at(&self, address: u64) -> Option<Object> {
@@ -78,19 +102,26 @@ impl<'a> Objects<'a> {
         if let Some(known) = self.types.borrow().get(&address) {
             return known.clone();
         }
-        let found = self
-            .is_type(address)
-            .then(|| Type::read(&self.memory, &self.version, address).map(Rc::new))
-            .flatten();
+        let found = (!self.is_out_of_room() && self.is_type(address))
+            .then(|| Type::read(&self.memory, &self.version, address))
+            .flatten()
+            .filter(|it| self.reserve(it.bytes() + BYTES_AN_ENTRY))
+            .map(Rc::new);
         let mut types = self.types.borrow_mut();
-        if types.len() >= MOST_REMEMBERED {
+        self.misses.update(|misses| misses + usize::from(found.is_none()));
+        if self.misses.get() > MOST_MISSES {
             types.retain(|_, it| it.is_some());
-            if types.len() > MOST_REMEMBERED / 2 {
-                types.clear();
-            }
+            self.misses.set(0);
         }
         types.insert(address, found.clone());
         found
+    }
+
+    fn reserve(&self, bytes: u64) -> bool {
+        self.type_bytes.update(|sum| sum + bytes);
+        let fits = self.type_bytes.get() <= OWN_TYPE_BYTES || self.budget.reserve(bytes);
+        self.is_out_of_room.set(!fits);
+        fits
     }
 
     /// A type's own type is `type`, or a metaclass that leads there.

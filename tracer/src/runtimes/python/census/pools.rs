@@ -12,7 +12,7 @@ use super::native::Native;
 use super::objects::Objects;
 use super::types::Type;
 use crate::model::census::{Class, Heap, kind};
-use crate::process::memory::{Budget, Memory, PAGE, Part};
+use crate::process::memory::{Budget, Memory, PAGE, Part, resident};
 
 const POOL_HEADER: u64 = 48;
 const SMALLEST_BLOCK: u64 = 16;
@@ -29,12 +29,13 @@ pub fn count(
     budget: &Budget,
     part: &mut Part,
 ) -> Vec<u64> {
-    let mut count = Count::new(objects, arenas, native, budget);
+    let counting = budget.share(0.6);
+    let mut count = Count::new(objects, arenas, native, &counting);
     let (began, total) = (Instant::now(), arenas.all.len() as u64);
     let (mut next, mut read) = (0, 0);
     while let Some(arena) = arenas.all.get(next as usize) {
         budget.report("reading Python's objects", next, total);
-        count.weight = budget.stride(began, read, total - next);
+        count.weight = counting.stride(began, read, total - next);
         count.add_arena(memory, arena);
         (next, read) = (next + count.weight, read + 1);
     }
@@ -50,14 +51,19 @@ pub fn count(
     }
     part.is_partial |= read < total || count.unreadable != 0;
     part.classes = count.classes();
-    let resident: u64 = arenas.ranges().into_iter().map(|it| memory.resident(it)).sum();
+    let resident: u64 = arenas.ranges().into_iter().map(|it| resident(memory, it, budget)).sum();
+    let resident = (!budget.is_spent()).then_some(resident);
+    if resident.is_none() {
+        part.is_partial = true;
+        part.notes.push("Time ran out before Python's resident pages were counted.".into());
+    }
     part.heaps.push(Heap {
         kind: kind::PYTHON.into(),
-        resident: Some(resident),
+        resident,
         used: Some(count.used.bytes),
         blocks: Some(count.used.count),
         free: Some(count.free),
-        free_resident: Some(count.free_resident.min(resident)),
+        free_resident: resident.map(|it| count.free_resident.min(it)),
         missed: (count.unreadable != 0).then_some(count.unreadable),
         estimated: read < total,
         ..Heap::default()

@@ -30,8 +30,9 @@ pub enum Attributes {
 
 pub fn attributes(objects: &Objects, object: &Object) -> Option<Attributes> {
     let (memory, of, address) = (&objects.memory, &object.of, object.address);
-    let dict =
-        |at: u64| objects.behind(at).filter(|it| it.of.kind == Kind::Dict).map(Attributes::Dict);
+    // After `self.__dict__ = self` the keys are the program's data, and not names.
+    let holds_names = |it: &Object| it.of.kind == Kind::Dict && it.address != address;
+    let dict = |at: u64| objects.behind(at).filter(holds_names).map(Attributes::Dict);
     if !of.has_managed_dict {
         return dict(address + of.dict_offset?);
     }

@@ -4,13 +4,14 @@ use super::containers::items;
 use super::dicts::dict_entries;
 use super::objects::{Object, Objects};
 use super::types::Kind;
-use crate::process::memory::Memory;
+use crate::process::memory::{Budget, Memory};
 use crate::runtimes::python::code::Code;
 
 const MOST_MODULES: u64 = 1 << 16;
 const MOST_THREADS: usize = 1024;
 const MOST_FRAMES: usize = 4096;
 const MOST_LOCALS: u64 = 256;
+const LONGEST_FUNCTION: usize = 80;
 
 /// By name. A module comes before those that import from it, so what it defines is named after it.
 pub fn modules(objects: &Objects) -> Vec<(String, Object)> {
@@ -24,8 +25,8 @@ pub fn modules(objects: &Objects) -> Vec<(String, Object)> {
     modules
 }
 
-/// Named as in `serve().cache`, outermost frames first.
-pub fn locals(objects: &Objects) -> Vec<(String, Object)> {
+/// Named as in `serve().cache`, outermost frames first, until the budget is spent.
+pub fn locals(objects: &Objects, budget: &Budget) -> impl Iterator<Item = (String, Object)> {
     let (memory, offsets) = (&objects.memory, &objects.version.offsets);
     let field = |base: u64, offset: u16| memory.pointer(base + u64::from(offset));
     let first_thread = field(objects.interpreter, offsets.interpreter_threads);
@@ -38,13 +39,15 @@ pub fn locals(objects: &Objects) -> Vec<(String, Object)> {
         std::iter::successors(frame, |&it| field(it, offsets.frame_previous))
     });
     let frames = Vec::from_iter(frames.take(MOST_FRAMES));
-    frames.into_iter().rev().filter_map(|frame| of_frame(objects, frame)).flatten().collect()
+    let frames = frames.into_iter().rev().take_while(|_| !budget.is_spent());
+    frames.filter_map(|frame| of_frame(objects, frame)).flatten()
 }
 
 fn of_frame(objects: &Objects, frame: u64) -> Option<Vec<(String, Object)>> {
     let version = &objects.version;
     let code = objects.behind(frame + u64::from(version.offsets.frame_code))?;
     let function = Code::read(&objects.memory, version, code.address)?.0.function;
+    let function = &function[..function.floor_char_boundary(LONGEST_FUNCTION)];
     let names = objects.behind(code.address + u64::from(version.code_local_names))?;
     let slots = (frame + u64::from(version.frame_locals)..).step_by(8);
     let names =

@@ -29,6 +29,8 @@ struct Heap {
     written: Vec<u64>,
     items: u64,
     pixels: u64,
+    /// The word that holds the value of `app.SESSIONS`.
+    global: u64,
 }
 
 impl Heap {
@@ -103,6 +105,7 @@ impl Heap {
             written: Vec::new(),
             items: 0,
             pixels: 0,
+            global: 0,
         };
         heap.memory.map(DATA);
         heap.add_type("type", 400, GC | 1 << 31);
@@ -121,6 +124,7 @@ impl Heap {
         heap.items = heap.chunk(&sessions);
         let list = heap.tracked("list", &[SESSIONS, heap.items, SESSIONS]);
         let globals = heap.dict("SESSIONS", list);
+        heap.global = heap.memory.u64(globals + 32).unwrap() + 48;
         let module = heap.tracked("module", &[globals, 0, 0, 0, 0]);
         let modules = heap.dict("app", module);
 
@@ -138,6 +142,13 @@ impl Heap {
         heap.written.sort_unstable();
         heap.written.dedup();
         heap
+    }
+
+    /// Puts what `wrap` makes of the list of sessions in its place.
+    fn wrap_list(&mut self, wrap: impl FnOnce(&mut Self, u64) -> u64) {
+        let list = self.memory.u64(self.global).unwrap();
+        let wrapped = wrap(self, list);
+        self.write(self.global, &[wrapped]);
     }
 
     fn census(&self) -> Part<'_> {
@@ -180,6 +191,54 @@ fn a_container_has_its_path_and_its_blocks_have_their_owners() {
     assert_eq!(name(heap.items).as_deref(), Some("list (items)"));
     assert_eq!(name(heap.pixels).as_deref(), Some("app.Session (native memory)"));
     assert_eq!(name(MALLOC.end - 1024), None);
+}
+
+#[test]
+fn a_long_path_keeps_its_ends() {
+    let mut heap = Heap::new();
+    heap.wrap_list(|heap, list| {
+        (0..40).fold(list, |next, _| heap.tracked("app.Session", &[next; 10]))
+    });
+    let expected = format!("app.SESSIONS{}…{}", "[…]".repeat(4), "[…]".repeat(6));
+    assert_eq!(heap.census().holders[0].path, expected);
+}
+
+#[test]
+fn the_keys_of_a_dict_that_is_its_own_attributes_are_withheld() {
+    let mut heap = Heap::new();
+    heap.add_type("app.AttrDict", 56, GC | 1 << 29);
+    heap.write(heap.types["app.AttrDict"] + 288, &[48]);
+    heap.wrap_list(|heap, list| {
+        let plain = heap.dict("alice", list);
+        let dict =
+            heap.tracked("app.AttrDict", &[1, 0, heap.memory.u64(plain + 32).unwrap(), 0, 0]);
+        heap.write(dict + 48, &[dict]);
+        dict
+    });
+    assert_eq!(heap.census().holders[0].path, "app.SESSIONS[…]");
+}
+
+#[test]
+fn types_stop_at_the_memory_budget() {
+    let mut heap = Heap::new();
+    let members = heap.chunk(&[heap.types["str"] + 448, 6, 16, 0, 0].repeat(256));
+    let first = DATA.end;
+    heap.memory.map(first..first + 512 * 512);
+    heap.next_static = first;
+    let types = Vec::from_iter((first..).step_by(512).take(512));
+    for at in &types {
+        heap.add_type("app.Wide", 16, 0);
+        heap.write(at + 240, &[members]);
+    }
+    let read_within = |bytes| {
+        let budget = Budget::new(std::time::Duration::from_secs(3600), bytes, |_| true);
+        let (cache, version) = (PageCache::new(&heap.memory), Version::known(12).unwrap());
+        let objects = Objects::new(cache, version, LIST_OF_INTERPRETERS, budget).unwrap();
+        let bytes: u64 = types.iter().filter_map(|&it| Some(objects.type_at(it)?.bytes())).sum();
+        (bytes >> 20, objects.is_out_of_room())
+    };
+    assert_eq!(read_within(1 << 20), (4, true));
+    assert!(matches!(read_within(1 << 30), (10.., false)));
 }
 
 #[test]

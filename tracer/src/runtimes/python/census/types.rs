@@ -136,6 +136,13 @@ impl Type {
             members: members.take(MOST_MEMBERS).collect(),
         })
     }
+
+    /// The memory that this record takes.
+    pub fn bytes(&self) -> u64 {
+        let names: usize = self.members.iter().map(|(_, name)| name.capacity()).sum();
+        let table = self.members.capacity() * size_of::<(u64, String)>();
+        (size_of::<Self>() + self.name.capacity() + table + names) as u64
+    }
 }
 
 /// `__module__` and `__qualname__`.
