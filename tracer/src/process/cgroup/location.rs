@@ -1,12 +1,16 @@
 //! Where a cgroup is in each mounted hierarchy, and which processes it has.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use procfs::FromBufRead;
 use procfs::process::{MountInfo, MountInfos};
+
+/// A target with a mount namespace of its own decides how long its table is.
+const MOST_MOUNT_BYTES: u64 = 4 << 20;
 
 /// The cgroup file systems that this process sees.
 #[derive(Clone, Debug)]
@@ -28,7 +32,17 @@ pub struct Location {
 /// The mount table of `process`, which is a pid or `self`. A path may hold any bytes.
 pub(super) fn mounts_of(process: &str) -> Result<Vec<MountInfo>> {
     let path = format!("/proc/{process}/mountinfo");
-    let text = fs::read(&path).with_context(|| format!("cannot read {path}"))?;
+    File::open(&path)
+        .map_err(Into::into)
+        .and_then(read_mounts)
+        .with_context(|| format!("cannot read {path}"))
+}
+
+/// The whole lines within the first `MOST_MOUNT_BYTES`.
+pub(super) fn read_mounts(table: impl Read) -> Result<Vec<MountInfo>> {
+    let mut text = Vec::new();
+    table.take(MOST_MOUNT_BYTES).read_to_end(&mut text)?;
+    text.truncate(memchr::memrchr(b'\n', &text).map_or(0, |end| end + 1));
     Ok(MountInfos::from_buf_read(String::from_utf8_lossy(&text).as_bytes())?.0)
 }
 

@@ -46,6 +46,9 @@ pub(super) fn take(pids: &[u32], charge: &Charge, time: Duration) -> Survey {
     if charge.part(Part::Tmpfs).is_some_and(|bytes| bytes >= LEAST) {
         let mut search = tmpfs::Search::until(Instant::now() + time);
         for pids in by_namespace(pids.iter().copied(), "mnt") {
+            if search.is_late() {
+                break;
+            }
             let mounts = mounts_of(&pids[0].to_string()).unwrap_or_default();
             for (pid, open) in open.iter().filter(|it| pids.contains(&it.0)) {
                 search.add_deleted(*pid, &open.deleted, &mounts);

@@ -192,6 +192,13 @@ fn a_search_of_a_tmpfs_counts_a_file_once_and_stays_inside() {
 }
 
 #[test]
+fn a_long_mount_table_is_cut_at_a_line() {
+    let line = format!("36 35 0:9 / /{} rw - tmpfs tmpfs rw\n", "x".repeat(3000));
+    let mounts = super::location::read_mounts(line.repeat(2000).as_bytes()).unwrap();
+    assert_eq!(mounts.len(), (4 << 20) / line.len());
+}
+
+#[test]
 fn a_survey_finds_a_memfd_and_unread_data() {
     // SAFETY: the name is a C string, and the new descriptor has no other owner.
     let mut memfd = unsafe { File::from_raw_fd(libc::memfd_create(c"frames".as_ptr(), 0)) };

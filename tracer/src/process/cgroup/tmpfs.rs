@@ -1,6 +1,6 @@
 //! The files in memory that some processes hold or can reach. Only their names and sizes are read.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -27,11 +27,17 @@ impl Search {
     /// Adds the process's memfd files, and its deleted ones that are on a tmpfs.
     pub fn add_deleted(&mut self, pid: u32, files: &[(PathBuf, String)], mounts: &[MountInfo]) {
         let mut groups = BTreeMap::<String, (u64, u64)>::new();
+        if files.is_empty() || self.is_late() {
+            return;
+        }
+        let visible = visible(mounts);
         for (link, name) in files {
+            if self.is_late() {
+                break;
+            }
             let path = Path::new(name);
-            let around = mounts.iter().filter(|mount| path.starts_with(&mount.mount_point));
-            let name = match (name.strip_prefix("/memfd:"), around.max_by_key(|it| &it.mount_point))
-            {
+            let around = path.ancestors().find_map(|it| Some(&mounts[*visible.get(it)?]));
+            let name = match (name.strip_prefix("/memfd:"), around) {
                 (Some(name), _) => format!("memfd:{name}"),
                 (None, Some(mount)) if mount.fs_type == "tmpfs" => {
                     format!("deleted files in {}", path.parent().unwrap_or(path).display())
@@ -54,13 +60,13 @@ impl Search {
 
     /// Adds each directory of the tmpfs mounts among `mounts`, which are below `root`.
     pub fn add_mounted(&mut self, root: &Path, mounts: &[MountInfo]) {
-        let points: HashSet<&Path> = mounts.iter().map(|mount| &*mount.mount_point).collect();
+        let visible = visible(mounts);
         let outside = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
-        let is_hidden = |index: usize| {
-            mounts[index + 1..].iter().any(|later| later.mount_point == mounts[index].mount_point)
-        };
         for (index, mount) in mounts.iter().enumerate() {
-            if mount.fs_type != "tmpfs" || is_hidden(index) {
+            if self.is_late() {
+                break;
+            }
+            if mount.fs_type != "tmpfs" || visible[&*mount.mount_point] != index {
                 continue;
             }
             let top = fs::symlink_metadata(outside(&mount.mount_point));
@@ -68,13 +74,14 @@ impl Search {
                 continue;
             };
             let mut directories = vec![mount.mount_point.clone()];
-            while let Some(directory) = directories.pop() {
+            while let Some(directory) = directories.pop().filter(|_| !self.is_late()) {
                 let (mut count, mut bytes, mut largest) = (0, 0, (0, PathBuf::new()));
                 let entries = fs::read_dir(outside(&directory)).into_iter().flatten().flatten();
                 for entry in entries.take_while(|_| Instant::now() < self.deadline) {
                     let path = directory.join(entry.file_name());
                     // What is mounted here may hang, and a link may lead out of the tmpfs.
-                    let file = (!points.contains(&*path)).then(|| entry.metadata().ok()).flatten();
+                    let file =
+                        (!visible.contains_key(&*path)).then(|| entry.metadata().ok()).flatten();
                     let Some(file) = file.filter(|file| file.dev() == top.dev()) else { continue };
                     if file.is_dir() {
                         directories.push(path);
@@ -94,7 +101,16 @@ impl Search {
         }
     }
 
+    pub fn is_late(&self) -> bool {
+        Instant::now() >= self.deadline
+    }
+
     fn is_new(&mut self, file: &Metadata) -> bool {
         self.seen.insert((file.dev(), file.ino()))
     }
+}
+
+/// The index of the last mount at each point, which hides those before it.
+fn visible(mounts: &[MountInfo]) -> HashMap<&Path, usize> {
+    mounts.iter().map(|mount| &*mount.mount_point).zip(0..).collect()
 }
