@@ -220,6 +220,9 @@ fn judge(process: &mut Process, cut_short: Option<String>) -> Finding {
         let place = leak.frame.as_deref().map_or_else(|| format!("in {category}"), place_of_frame);
         return Finding::Leak(rate.unwrap_or_default() + &place);
     }
+    let growth = process.findings.iter().flatten().find(|it| it.kind == FindingKind::Unexplained);
+    let unexplained =
+        growth.map(|it| format!("its growth is unexplained: {}", it.text.trim_end_matches('.')));
     // The allocator's own mappings grow with any malloc leak, and only echo it.
     let leaks = sites.iter().filter(|site| site.verdict == Some(Verdict::Leak));
     let echo = |site: &Site| site.category == builtin::ALLOCATOR;
@@ -234,7 +237,7 @@ fn judge(process: &mut Process, cut_short: Option<String>) -> Finding {
         None if sites.iter().all(|site| site.verdict.is_none_or(|v| v == Verdict::Undecided)) => {
             Finding::NoVerdict("too little was seen".to_owned())
         }
-        None => Finding::NoLeak,
+        None => unexplained.map_or(Finding::NoLeak, Finding::NoVerdict),
     }
 }
 
@@ -348,6 +351,18 @@ mod tests {
         }
         let steady = vec![site(SiteKind::Malloc, "app", "cache", Verdict::Steady, 0)];
         assert_eq!(judge(&mut process(MallocState::Estimated, steady), None), Finding::NoLeak);
+    }
+
+    #[test]
+    fn unexplained_growth_is_no_acquittal() {
+        let steady = vec![site(SiteKind::Malloc, "app", "cache", Verdict::Steady, 0)];
+        let mut process = process(MallocState::Estimated, steady);
+        let (kind, text) = (FindingKind::Unexplained, "The process grew by 9MB.".into());
+        process.findings = Some(vec![finding::Finding { kind, text, ..Default::default() }]);
+        assert_eq!(
+            judge(&mut process, None).to_string(),
+            "no verdict, because its growth is unexplained: The process grew by 9MB"
+        );
     }
 
     #[test]

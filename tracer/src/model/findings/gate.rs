@@ -26,6 +26,7 @@ pub(crate) fn judge(processes: &[Process], limit: u64) -> Gate<'_> {
     let unseen = processes.iter().find_map(|process| {
         let reason = match process.malloc_state {
             MallocState::Untraced => "its allocator was not traced",
+            MallocState::Partial => "one of its allocators was not traced",
             MallocState::Frozen => "malloc tracing was stopped",
             _ if !process.lost.is_empty() => "events were lost",
             _ => return None,

@@ -287,6 +287,9 @@ fn the_gate_does_not_pass_growth_that_it_could_not_see() {
     let step = process("app", vec![], &[("Allocator", &|t| if t > 2 { 14 * MB } else { 0 })]);
     let lossy = [Process { lost: [("blocks".into(), 1)].into(), ..step.clone() }];
     let untraced = [Process { malloc_state: MallocState::Untraced, ..step.clone() }];
+    let partial = [Process { malloc_state: MallocState::Partial, ..step.clone() }];
+    assert!(matches!(judge(&partial, MB), Gate::Unseen { .. }));
+    assert_eq!(judge(&partial, 20 * MB), Gate::Pass);
     assert_eq!(judge(&[step], MB), Gate::Pass);
     assert_eq!(judge(&lossy, 20 * MB), Gate::Pass);
     assert!(matches!(
