@@ -37,10 +37,14 @@ pub struct Spawned {
 impl Spawned {
     #[track_caller]
     pub fn start(command: &mut Command) -> Self {
-        // SAFETY: prctl is async-signal-safe and touches no memory.
+        // SAFETY: both calls are async-signal-safe and touch no memory.
         unsafe {
             command.pre_exec(|| {
                 libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                // The tests may have been started in the background, where a shell ignores these.
+                for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
+                    libc::signal(signal, libc::SIG_DFL);
+                }
                 Ok(())
             });
         }

@@ -81,6 +81,11 @@ fn read_fixed(state: &mut State, address: u64) -> bool {
             return read_user_into(&mut state.fixed, address, u64::MAX);
         }
     }
+    // Checked again where the compiler cannot see through it: older verifiers lose the bound above.
+    let index = core::hint::black_box(index);
+    if index > last {
+        return false;
+    }
     // SAFETY: a `Fixed` is plain words, and from `last` on there are just enough of them.
     state.fixed = unsafe { *state.window.as_ptr().add(index).cast() };
     true
