@@ -139,6 +139,19 @@ static void overflow(void) {
     for (int i = 0; i < 5000; i++) free(many[i]);
 }
 
+/* More than the tracer's first table holds. */
+static void many_blocks(void) {
+    static void *blocks[701000];
+    checkpoint("ready");
+    for (int i = 0; i < 600000; i++) CHECK(blocks[i] = keep(malloc(10)));
+    checkpoint("allocated");
+    for (int i = 0; i < 600000; i++) CHECK(blocks[i] = keep(realloc(blocks[i], 20)));
+    checkpoint("resized");
+    for (int i = 600000; i < 701000; i++) CHECK(blocks[i] = keep(malloc(20)));
+    checkpoint("full");
+    for (int i = 0; i < 701000; i++) free(blocks[i]);
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 2);
     CASE(fresh_threads);
@@ -148,5 +161,6 @@ int main(int argc, char **argv) {
     CASE(earlier_blocks);
     CASE(spike);
     CASE(overflow);
+    CASE(many_blocks);
     checkpoint("done");
 }

@@ -31,6 +31,12 @@ static void pages(void) {
     CHECK(!munmap(base, 200 * PAGE));
 }
 
+static void half_protected(void) {
+    char *base = map(NULL, 30 * PAGE, PROT_NONE);
+    CHECK(!munmap(base + 10 * PAGE, PAGE));
+    CHECK(mprotect(base, 30 * PAGE, WRITABLE));
+}
+
 static void remap(void) {
     char *small = map_raw[0](NULL, MIB);
     char *large = mremap(small, MIB, 64 * MIB, MREMAP_MAYMOVE);
@@ -98,6 +104,7 @@ int main(int argc, char **argv) {
     }
     checkpoint("ready");
     CASE(pages);
+    CASE(half_protected);
     CASE(remap);
     CASE(neighbours);
     CASE(staircases);

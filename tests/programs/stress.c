@@ -60,6 +60,18 @@ static void storm(void) {
     }
 }
 
+static void faults(void) {
+    char *pages = mmap(NULL, count * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(pages != MAP_FAILED);
+    /* Fails only on a kernel without huge pages. */
+    madvise(pages, count * PAGE, MADV_NOHUGEPAGE);
+    for (;;) {
+        checkpoint("resting");
+        for (long i = 0; i < count; i++) pages[i * PAGE] = 1;
+        CHECK(!madvise(pages, count * PAGE, MADV_DONTNEED));
+    }
+}
+
 static void null_syscalls(void) {
     for (;;) {
         checkpoint("resting");
@@ -74,6 +86,7 @@ int main(int argc, char **argv) {
     CASE(threads);
     CASE(mappings);
     CASE(storm);
+    CASE(faults);
     CASE(null_syscalls);
     checkpoint("done");
 }

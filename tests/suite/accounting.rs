@@ -238,6 +238,21 @@ fn a_full_block_table_counts_each_loss() {
 }
 
 #[test]
+fn the_block_table_grows_to_exactly_its_limit() {
+    let mut subject = heap_case("many_blocks");
+    let mut trace = Trace::watch(subject.pid(), &["--max-blocks", "700000"]);
+    let mut next = || {
+        subject.step();
+        let books = trace.now().books();
+        [books.total("malloc.count"), books.total("malloc.bytes"), books.lost()]
+    };
+    assert_eq!(next(), [600_000, 600_000 * 10, 0]);
+    assert_eq!(next(), [600_000, 600_000 * 20, 0], "after each block's realloc");
+    assert_eq!(next(), [700_000, 700_000 * 20, 1000]);
+    assert_eq!(next(), [0, 0, 1000]);
+}
+
+#[test]
 fn a_full_event_buffer_is_counted_and_the_books_recover() {
     let mut subject = mapping_case("storm");
     let mut trace = Trace::watch(subject.pid(), &["--level", "maps"]);

@@ -206,7 +206,9 @@ fn a_costly_trace_is_warned_of_with_the_cheaper_options() {
 #[test]
 fn frozen_books_give_their_blocks_back_to_the_kernel() {
     let mut subject = Subject::start(Program::new("stress.c").command().args(["blocks", "300000"]));
-    let mut trace = Trace::watch(subject.pid(), &["--max-overhead", "10%"]);
+    // With more room, a second table could be made, and its buckets stay.
+    let options = ["--max-overhead", "10%", "--max-blocks", "500000"];
+    let mut trace = Trace::watch(subject.pid(), &options);
     let in_kernel = |trace: &mut Trace| trace.now().json["tracer"]["kernel_bytes"].as_u64();
     let empty = in_kernel(&mut trace).expect("Linux 6.4 or later");
     while subject.step() == "filling" {}

@@ -1,5 +1,9 @@
 //! Facts about the running kernel and the tracer, fixed when the programs are loaded.
 
+/// The pivots in a node of a maple tree: in one that records its children's gaps, and in any other.
+pub const GAP_NODE_PIVOTS: usize = 9;
+pub const NODE_PIVOTS: usize = 15;
+
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Setup {
@@ -54,4 +58,16 @@ pub struct Offsets {
     pub inode_modified_nanos: u32,
     /// `task_struct` holds the base of the thread's local storage here.
     pub task_thread_pointer: u32,
+    /// This and the rest are 0 on a kernel whose `mmap_lock` tracepoints cannot be used.
+    pub mm_tree: u32,
+    pub mm_break: u32,
+    pub tree_root: u32,
+    pub store_tree: u32,
+    pub store_first: u32,
+    pub store_last: u32,
+    pub vma_flags: u32,
+    pub vma_file: u32,
+    /// Where `write` lies among the arguments of the `mmap_lock` tracepoints.
+    pub lock_is_write: u32,
+    pub padding: u32,
 }

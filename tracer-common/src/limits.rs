@@ -1,7 +1,13 @@
 //! Every capacity of the kernel side. Running into one is counted as a loss.
 
-/// Live blocks, unless `--max-blocks` says otherwise. Each costs 16 bytes up front and up to 96 in use.
+/// Live blocks, unless `--max-blocks` says otherwise. Each costs 16 bytes of room and up to 96 in use.
 pub const DEFAULT_BLOCKS: u32 = 1 << 22;
+/// The blocks that there is room for from the start. A second table, made on demand, holds the rest.
+pub const FIRST_BLOCKS: u32 = 1 << 19;
+/// The second table is asked for at this many, so that it is there long before the first is full.
+pub const BLOCKS_TO_GROW: u32 = FIRST_BLOCKS / 4;
+/// To tell when that is, one block in this many is counted.
+pub const BLOCKS_A_COUNT: u32 = 64;
 /// Call sites, unless `--max-sites` says otherwise.
 pub const DEFAULT_SITES: u32 = 1 << 17;
 /// Sites that count as another, because their code is that one's, recompiled or moved.

@@ -1,6 +1,7 @@
 //! x86-64: registers and system call numbers.
 
 use aya_ebpf::bindings::pt_regs;
+use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_task_pt_regs};
 use tracer_common::probe::{Cookie, Register};
 use tracer_common::unwind::Registers;
 
@@ -18,6 +19,8 @@ pub mod syscall {
 }
 
 const USER_CODE_64: u64 = 0x33;
+const ENOSYS: u64 = 38;
+pub const PAGE: u64 = 4096;
 pub const WORD: u64 = 8;
 /// The red zone, the saved context and the floating-point state take more than this.
 pub const SMALLEST_SIGNAL_FRAME: u64 = 1024;
@@ -25,7 +28,7 @@ pub const SMALLEST_SIGNAL_FRAME: u64 = 1024;
 /// Whether a return address is that of the kernel's return-probe trampoline, which starts a page.
 #[inline(always)]
 pub fn is_trampoline(address: u64) -> bool {
-    address != 0 && address.is_multiple_of(4096)
+    address != 0 && address.is_multiple_of(PAGE)
 }
 
 #[inline(always)]
@@ -38,6 +41,12 @@ pub fn is_user_address(address: u64) -> bool {
 pub struct Saved(pub u64);
 
 impl Saved {
+    #[inline(always)]
+    pub fn of_current_task() -> Self {
+        // SAFETY: the first helper returns the task that the second one takes.
+        Self(unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as u64)
+    }
+
     fn at(self, offset: usize) -> u64 {
         read(self.0, offset as u32)
     }
@@ -48,6 +57,11 @@ impl Saved {
 
     pub fn syscall_number(self) -> u64 {
         self.at(core::mem::offset_of!(pt_regs, orig_rax))
+    }
+
+    /// The number stays after the call, while a signal is delivered; the result replaces `-ENOSYS`.
+    pub fn awaits_result(self) -> bool {
+        self.at(core::mem::offset_of!(pt_regs, rax)) == ENOSYS.wrapping_neg()
     }
 
     /// 32-bit code numbers its system calls differently.

@@ -31,6 +31,14 @@ pub fn read(base: u64, offset: u32) -> u64 {
         .unwrap_or(0)
 }
 
+/// Fills `words` from kernel memory, or with zeros.
+#[inline(always)]
+pub fn read_into<const N: usize>(words: &mut [u64; N], address: u64) {
+    let (to, size) = (words.as_mut_ptr().cast(), size_of::<[u64; N]>() as u32);
+    // SAFETY: the helper checks the address, and writes no more than `words` holds.
+    unsafe { helpers::generated::bpf_probe_read_kernel(to, size, address as *const c_void) };
+}
+
 /// The word that begins at a field of a kernel struct.
 #[inline(always)]
 pub fn field(base: u64, which: impl FnOnce(&Offsets) -> &u32) -> u64 {

@@ -8,22 +8,19 @@ use tracer_common::ledger::{
 use tracer_common::limits::FLOORS;
 use tracer_common::owner::Owner;
 
-use crate::maps::{ACCOUNTS, BLOCKS, COHORTS, SITE_ALIASES, SITES, entry, entry_or_zeros};
-use crate::{atomic, kernel, target};
+use crate::maps::{ACCOUNTS, COHORTS, SITE_ALIASES, SITES, entry, entry_or_zeros};
+use crate::{atomic, blocks, kernel, target};
 
 /// Takes a block out of the table, without counting its release. Returns whether it was there.
 #[inline(always)]
 pub fn take(book: &Book, address: u64, block: &mut Block) -> bool {
-    let key = key(book.controls.ledger, address);
-    let Some(found) = entry(&BLOCKS, key) else { return false };
-    *block = *found;
-    BLOCKS.remove(key).is_ok()
+    blocks::take(key(book.controls.ledger, address), block)
 }
 
 /// Puts a block in the table, without counting it. Returns whether there was room.
 #[inline(always)]
 pub fn put(book: &mut Book, address: u64, block: &Block) -> bool {
-    let stored = BLOCKS.insert(key(book.controls.ledger, address), block, 0).is_ok();
+    let stored = blocks::insert(key(book.controls.ledger, address), block, 0);
     if !stored {
         target::lose(book, Loss::Blocks);
     }
@@ -46,7 +43,7 @@ pub fn acquire(book: &mut Book, address: u64, block: &mut Block) {
     let tick = kernel::tick();
     block.born = tick as u32;
     let block = &*block;
-    if BLOCKS.insert(key(book.controls.ledger, address), block, BPF_NOEXIST.into()).is_err() {
+    if !blocks::insert(key(book.controls.ledger, address), block, BPF_NOEXIST.into()) {
         let mut stale = Block::default();
         if take(book, address, &mut stale) {
             target::lose(book, Loss::Frees);

@@ -12,6 +12,7 @@
 
 mod arch;
 mod atomic;
+mod blocks;
 mod events;
 mod frames;
 mod kernel;
@@ -25,6 +26,7 @@ mod stack;
 mod tables;
 mod target;
 mod thread;
+mod vma_tree;
 mod walk;
 
 #[panic_handler]

@@ -1,7 +1,8 @@
 //! Every map. Hash maps grow on demand, so an idle tracer holds little more than their buckets.
 
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_NOEXIST};
-use aya_ebpf::macros::map;
+use aya_ebpf::btf_maps::{self, ArrayOfMaps};
+use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::{Array, HashMap, RingBuf};
 use tracer_common::book::Book;
 use tracer_common::jvm::{Arena, ClassSamples};
@@ -21,7 +22,16 @@ pub static BOOKS: Array<Book> = Array::with_max_entries(limits::PROCESSES, BPF_F
 #[map]
 pub static THREADS: HashMap<u64, Thread> = growing(limits::THREADS);
 #[map]
-pub static BLOCKS: HashMap<u64, Block> = growing(limits::DEFAULT_BLOCKS);
+pub static BLOCKS: HashMap<u64, Block> = growing(limits::FIRST_BLOCKS);
+/// The second table of blocks, once the tracer has made it, in a size of its choice.
+#[btf_map]
+pub static MORE_BLOCKS: ArrayOfMaps<MoreBlocks, 1> = ArrayOfMaps::new();
+/// The entries of `BLOCKS`, in units of `BLOCKS_A_COUNT`. It misses those that the tracer removes.
+#[map]
+pub static BLOCK_COUNT: Array<u64> = Array::with_max_entries(1, 0);
+/// Wakes the thread that makes the second table.
+#[map]
+pub static BLOCKS_FILLING: RingBuf = RingBuf::with_byte_size(4096, 0);
 #[map]
 pub static ACCOUNTS: HashMap<u64, Account> = growing(limits::ACCOUNTS);
 #[map]
@@ -55,6 +65,8 @@ pub static CALLS_IN_PROGRESS: Array<u64> = Array::with_max_entries(1, 0);
 /// What new entries are copied from: most are too large for the stack.
 #[map]
 static ZEROS: Array<[u64; ZERO_WORDS]> = Array::with_max_entries(1, 0);
+
+type MoreBlocks = btf_maps::HashMap<u64, Block, 1, { BPF_F_NO_PREALLOC as usize }>;
 
 const ZERO_WORDS: usize = 1024;
 

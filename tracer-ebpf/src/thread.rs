@@ -4,6 +4,7 @@
 //! value that it can see there.
 
 use tracer_common::event::{CodeEvent, StackEvent};
+use tracer_common::kernel::NODE_PIVOTS;
 use tracer_common::ledger::Block;
 use tracer_common::owner::Owner;
 use tracer_common::probe::Cookie;
@@ -25,6 +26,7 @@ pub struct Thread {
     pub tag: Owner,
     /// The mapping system call in progress, plus one.
     pub syscall: u64,
+    pub locked: Locked,
     /// Addresses around the last block that need no look at the mappings without an owner.
     pub settled: Settled,
     pub search: Search,
@@ -74,6 +76,34 @@ pub struct Climb {
     pub through_program: u64,
     /// One of `nesting::relation`.
     pub relation: u64,
+}
+
+/// A mapping call that holds its address space's lock for writing.
+#[repr(C)]
+pub struct Locked {
+    pub mm: u64,
+    /// The address of the saved user registers.
+    pub registers: u64,
+    /// Where the new mapping goes: as the call demands, or else 0 until the kernel has chosen.
+    pub address: u64,
+    /// One of `mmap_lock::placement`.
+    pub placement: u64,
+    /// What the call will return, if it has changed anything; else 0.
+    pub result: u64,
+    pub lookup: Lookup,
+}
+
+/// A search for an address in the kernel's tree of mappings.
+#[repr(C)]
+pub struct Lookup {
+    pub tree: u64,
+    pub address: u64,
+    /// On the way down, a node. At the end, the mapping, or 0 in a gap.
+    pub entry: u64,
+    /// The last address of that node, mapping or gap; 0 if the tree made no sense.
+    pub last: u64,
+    pub at_leaf: u64,
+    pub pivots: [u64; NODE_PIVOTS],
 }
 
 #[repr(C)]

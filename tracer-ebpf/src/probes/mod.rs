@@ -4,6 +4,8 @@ mod heap;
 mod jvm;
 mod library;
 mod mapping;
+mod mmap_lock;
 mod pool;
 mod process;
 mod string;
+mod syscall;

@@ -1,8 +1,8 @@
 //! The offsets of the kernel's fields, from its BTF.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use btf_rs::{Backend, Btf, Struct, Type};
-use tracer_common::kernel::Offsets;
+use tracer_common::kernel::{GAP_NODE_PIVOTS, NODE_PIVOTS, Offsets};
 
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 
@@ -13,17 +13,32 @@ pub fn open() -> Result<Btf> {
         .with_context(|| format!("cannot read {PATH}"))
 }
 
-pub fn offsets() -> Result<Offsets> {
+/// What the kernel offers for seeing mapping calls at its `mmap_lock` tracepoints.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum MmapLock {
+    Unusable,
+    /// Every page fault on the host takes the lock, and would pass the tracepoints (before Linux 6.4).
+    TakenByFaults,
+    Usable,
+}
+
+pub fn offsets() -> Result<(Offsets, MmapLock)> {
     let btf = open()?;
-    let find = |name: &str| -> Result<Struct> {
-        let types = btf.resolve_types_by_name(name)?.into_iter();
-        let mut structs =
-            types.filter_map(|it| if let Type::Struct(it) = it { Some(it) } else { None });
-        structs.next().with_context(|| format!("this kernel has no struct {name}"))
-    };
-    let at = |parent: &Struct, field: &str| {
-        member(&btf, parent, field).with_context(|| format!("this kernel has no field {field}"))
-    };
+    let common = common_offsets(&btf)?;
+    match with_mmap_lock(&btf, common) {
+        Ok(all) if member(&btf, &find(&btf, "vm_area_struct")?, "vm_lock_seq").is_some() => {
+            Ok((all, MmapLock::Usable))
+        }
+        Ok(all) => Ok((all, MmapLock::TakenByFaults)),
+        Err(error) => {
+            log::debug!("mmap_lock: {error:#}");
+            Ok((common, MmapLock::Unusable))
+        }
+    }
+}
+
+fn common_offsets(btf: &Btf) -> Result<Offsets> {
+    let (find, at) = (|name| find(btf, name), |parent: &Struct, field| at(btf, parent, field));
     let (task, signal, pid) = (find("task_struct")?, find("signal_struct")?, find("pid")?);
     let (dentry, vma) = (find("dentry")?, find("vm_area_struct")?);
     let inode = find("inode")?;
@@ -61,7 +76,54 @@ pub fn offsets() -> Result<Offsets> {
         inode_modified_nanos: timespec
             .map_or_else(|| at(&inode, "i_mtime_nsec"), |it| Ok(it + 8))?,
         task_thread_pointer: at(&task, "thread")? + at(&find("thread_struct")?, "fsbase")?,
+        ..Offsets::default()
     })
+}
+
+fn with_mmap_lock(btf: &Btf, common: Offsets) -> Result<Offsets> {
+    let at = |name, field| at(btf, &find(btf, name)?, field);
+    for (node, pivots) in [("maple_range_64", NODE_PIVOTS), ("maple_arange_64", GAP_NODE_PIVOTS)] {
+        let layout = [at(node, "pivot")?, at(node, "slot")?];
+        ensure!(layout == [8, 8 + 8 * pivots as u32], "{node} has an unknown layout");
+    }
+    ensure!(tracepoint_arguments(btf, "ma_write")? == 4, "ma_write has unknown arguments");
+    // `write` is the last. Until Linux 6.14 the path of a cgroup comes between `mm` and it.
+    let arguments = tracepoint_arguments(btf, "mmap_lock_released")?;
+    ensure!(matches!(arguments, 2 | 3), "mmap_lock_released has unknown arguments");
+    Ok(Offsets {
+        mm_tree: at("mm_struct", "mm_mt")?,
+        mm_break: at("mm_struct", "brk")?,
+        tree_root: at("maple_tree", "ma_root")?,
+        store_tree: at("ma_state", "tree")?,
+        store_first: at("ma_state", "index")?,
+        store_last: at("ma_state", "last")?,
+        vma_flags: at("vm_area_struct", "vm_flags")?,
+        vma_file: at("vm_area_struct", "vm_file")?,
+        lock_is_write: 8 * (arguments as u32 - 1),
+        ..common
+    })
+}
+
+/// A tracepoint has a type of function pointer, whose first parameter is not one of its arguments.
+fn tracepoint_arguments(btf: &Btf, name: &str) -> Result<usize> {
+    let types = btf.resolve_types_by_name(&format!("btf_trace_{name}"))?;
+    let named = types.iter().filter_map(Type::as_btf_type);
+    let count = named.flat_map(|it| btf.chained_type_iter(it)).find_map(|it| match it {
+        Type::FuncProto(function) => function.parameters.len().checked_sub(1),
+        _ => None,
+    });
+    count.with_context(|| format!("this kernel has no tracepoint {name}"))
+}
+
+fn find(btf: &Btf, name: &str) -> Result<Struct> {
+    let types = btf.resolve_types_by_name(name)?.into_iter();
+    let mut structs =
+        types.filter_map(|it| if let Type::Struct(it) = it { Some(it) } else { None });
+    structs.next().with_context(|| format!("this kernel has no struct {name}"))
+}
+
+fn at(btf: &Btf, parent: &Struct, field: &str) -> Result<u32> {
+    member(btf, parent, field).with_context(|| format!("this kernel has no field {field}"))
 }
 
 /// Looks inside unnamed structs and unions too.

@@ -3,6 +3,7 @@
 use std::io;
 use std::marker::PhantomData;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
 use aya::Ebpf;
@@ -51,6 +52,8 @@ pub fn decode<T: Plain>(bytes: &[u8]) -> Option<T> {
 /// `V` may be shorter than the kernel's values; then the map cannot be written.
 pub struct Map<K, V> {
     fd: OwnedFd,
+    /// A second table with other keys, if this map grows. Entries are read and removed from both.
+    second: Arc<OnceLock<OwnedFd>>,
     value_bytes: usize,
     types: PhantomData<(K, V)>,
 }
@@ -66,18 +69,39 @@ impl<K: Plain, V: Plain> Map<K, V> {
             && [0, value_bytes].contains(&size_of::<V>());
         ensure!(fits, "the kernel object is stale: {name} differs; run `cargo xtask ebpf`");
         let fd = super::map_fd(ebpf, name)?.try_clone_to_owned()?;
-        Ok(Self { fd, value_bytes, types: PhantomData })
+        Ok(Self { fd, second: Arc::default(), value_bytes, types: PhantomData })
+    }
+
+    pub(super) fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self { fd: self.fd.try_clone()?, second: self.second.clone(), ..*self })
+    }
+
+    /// Of this map and its clones.
+    pub(super) fn second_table(&self) -> &OnceLock<OwnedFd> {
+        &self.second
+    }
+
+    fn tables(&self) -> impl Iterator<Item = &OwnedFd> {
+        self.second.get().into_iter().chain([&self.fd])
     }
 
     pub fn insert(&self, key: K, value: &V) -> io::Result<()> {
         assert_eq!(size_of::<V>(), self.value_bytes);
         // SAFETY: the value is as long as the map's.
-        unsafe { self.command(bpf_cmd::BPF_MAP_UPDATE_ELEM, key, std::ptr::from_ref(value) as u64) }
+        unsafe {
+            Self::command(
+                &self.fd,
+                bpf_cmd::BPF_MAP_UPDATE_ELEM,
+                key,
+                std::ptr::from_ref(value) as u64,
+            )
+        }
     }
 
     pub fn remove(&self, key: K) {
-        // SAFETY: the command takes no value. It fails only if the key is gone already.
-        let _ = unsafe { self.command(bpf_cmd::BPF_MAP_DELETE_ELEM, key, 0) };
+        // SAFETY: the command takes no value. It fails only if the key is not there.
+        self.tables()
+            .any(|fd| unsafe { Self::command(fd, bpf_cmd::BPF_MAP_DELETE_ELEM, key, 0) }.is_ok());
     }
 
     pub(crate) fn get(&self, key: K) -> Option<V> {
@@ -91,17 +115,19 @@ impl<K: Plain, V: Plain> Map<K, V> {
     fn look_up(&self, command: bpf_cmd, key: K) -> Option<V> {
         let mut value = vec![0; self.value_bytes];
         // SAFETY: the buffer is as long as the map's values.
-        unsafe { self.command(command, key, value.as_mut_ptr() as u64) }.ok()?;
+        self.tables().find(|fd| {
+            unsafe { Self::command(fd, command, key, value.as_mut_ptr() as u64) }.is_ok()
+        })?;
         decode(&value)
     }
 
     /// # Safety
     /// `value` must be the address of a whole value, if the command takes one.
-    unsafe fn command(&self, command: bpf_cmd, key: K, value: u64) -> io::Result<()> {
+    unsafe fn command(fd: &OwnedFd, command: bpf_cmd, key: K, value: u64) -> io::Result<()> {
         // SAFETY: the key is as long as the map's; the caller answers for the value.
         let (result, _) = unsafe {
             bpf(command, |attr| {
-                attr.__bindgen_anon_2.map_fd = self.fd.as_raw_fd() as u32;
+                attr.__bindgen_anon_2.map_fd = fd.as_raw_fd() as u32;
                 attr.__bindgen_anon_2.key = &raw const key as u64;
                 attr.__bindgen_anon_2.__bindgen_anon_1.value = value;
             })
@@ -111,6 +137,10 @@ impl<K: Plain, V: Plain> Map<K, V> {
 
     /// Visits each entry once, even while others come and go.
     pub fn for_each(&self, mut visit: impl FnMut(K, V)) -> Result<()> {
+        self.tables().try_for_each(|fd| self.for_each_in(fd, &mut visit))
+    }
+
+    fn for_each_in(&self, fd: &OwnedFd, visit: &mut impl FnMut(K, V)) -> Result<()> {
         let batch = BATCH_BYTES / self.value_bytes.max(size_of::<K>());
         let (mut keys, mut values) = (vec![0; batch * size_of::<K>()], vec![0; BATCH_BYTES]);
         let (mut bucket, mut first) = (0u32, true);
@@ -118,7 +148,7 @@ impl<K: Plain, V: Plain> Map<K, V> {
             // SAFETY: both buffers hold `batch` entries, and a hash map's position is a `u32`.
             let (result, count) = unsafe {
                 let (result, attr) = bpf(bpf_cmd::BPF_MAP_LOOKUP_BATCH, |attr| {
-                    attr.batch.map_fd = self.fd.as_raw_fd() as u32;
+                    attr.batch.map_fd = fd.as_raw_fd() as u32;
                     attr.batch.out_batch = &raw mut bucket as u64;
                     attr.batch.in_batch = if first { 0 } else { attr.batch.out_batch };
                     attr.batch.keys = keys.as_mut_ptr() as u64;

@@ -4,6 +4,7 @@
 
 mod btf;
 mod events;
+mod growth;
 mod map;
 mod multi;
 mod object;
@@ -14,6 +15,7 @@ mod shelf;
 mod sys;
 mod syscalls;
 mod tables;
+mod trial;
 mod uprobes;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -26,6 +28,7 @@ use nix::time::{ClockId, clock_gettime};
 use tracer_common::jvm::ClassSamples;
 use tracer_common::kernel::Setup;
 use tracer_common::ledger::{Account, Block, Cohort, Pool, Site};
+use tracer_common::limits::FIRST_BLOCKS;
 use tracer_common::runtimes::LAYOUT_WORDS;
 
 pub use events::{Inbox, Message};
@@ -34,6 +37,7 @@ use object::{OBJECT, fd_of, map_fd, program};
 pub use point::Point;
 pub(crate) use registers::RegisterReader;
 pub use shelf::BookSlot;
+pub(crate) use syscalls::MmapLockProbes;
 pub use syscalls::SyscallProbes;
 pub use tables::{Table, Tables};
 pub(crate) use uprobes::SESSION_PROGRAM;
@@ -50,6 +54,7 @@ pub struct Kernel {
     hooks: syscalls::Hooks,
     shelf: Arc<shelf::Shelf>,
     all_maps: Vec<OwnedFd>,
+    _growth: Option<growth::Growth>,
     pub accounts: Map<u64, Account>,
     pub sites: Map<u64, Site>,
     pub cohorts: Map<u64, Cohort>,
@@ -81,35 +86,60 @@ pub fn now_nanos() -> u64 {
 
 impl Kernel {
     pub fn load(capacity: &Capacity, tick: Duration, probes: SyscallProbes) -> Result<Self> {
+        Self::load_with(capacity, tick, probes, MmapLockProbes::Never)
+    }
+
+    pub(crate) fn load_with(
+        capacity: &Capacity,
+        tick: Duration,
+        probes: SyscallProbes,
+        mmap_lock: MmapLockProbes,
+    ) -> Result<Self> {
         preflight::require()?;
+        let (offsets, offered) = btf::offsets()?;
         let setup = Setup {
             pid_namespace: preflight::pid_namespace()?,
             first_tick_at: now_nanos(),
             tick_nanos: tick.as_nanos() as u64,
-            offsets: btf::offsets()?,
+            offsets,
         };
         let mut ebpf = load_maps(&SetupBytes(setup), capacity)?;
         let linked = multi::Linked::new(&ebpf)?;
-        let hooks = syscalls::Hooks::attach(&mut ebpf, probes)?;
         let all_maps = ebpf.maps().map(|(_, map)| Ok(fd_of(map)?.try_clone_to_owned()?));
+        let all_maps = all_maps.collect::<Result<_>>()?;
+        let shelf = shelf::Shelf::new(Map::open(&ebpf, "PROCESSES")?, map_fd(&ebpf, "BOOKS")?)?;
+        let (threads, inbox) = (Map::open(&ebpf, "THREADS")?, Inbox::start(&mut ebpf)?);
+
+        syscalls::attach_to_lifecycle(&mut ebpf)?;
+        let trial = || {
+            // No traced process has ledger 0.
+            let outcome = shelf.open(std::process::id(), 0).and_then(|_book| trial::run(&inbox));
+            threads.remove_if(|_| true).and(outcome)
+        };
+        let hooks = match syscalls::attach_to_mmap_lock(&mut ebpf, mmap_lock, offered, trial)? {
+            true => syscalls::Hooks::default(),
+            false => syscalls::Hooks::attach(&mut ebpf, probes)?,
+        };
+        let blocks = Map::open(&ebpf, "BLOCKS")?;
         Ok(Self {
             setup,
             hooks,
-            all_maps: all_maps.collect::<Result<_>>()?,
-            shelf: shelf::Shelf::new(Map::open(&ebpf, "PROCESSES")?, map_fd(&ebpf, "BOOKS")?)?,
+            all_maps,
+            shelf,
             accounts: Map::open(&ebpf, "ACCOUNTS")?,
             sites: Map::open(&ebpf, "SITES")?,
             cohorts: Map::open(&ebpf, "COHORTS")?,
             pools: Map::open(&ebpf, "POOLS")?,
-            blocks: Map::open(&ebpf, "BLOCKS")?,
+            _growth: growth::Growth::start(&ebpf, &blocks, capacity.blocks)?,
+            blocks,
             jvm_arenas: Map::open(&ebpf, "JVM_ARENAS")?,
             java_classes: Map::open(&ebpf, "JAVA_CLASSES")?,
-            threads: Map::open(&ebpf, "THREADS")?,
+            threads,
             known_files: Map::open(&ebpf, "KNOWN_FILES")?,
             site_aliases: Map::open(&ebpf, "SITE_ALIASES")?,
             runtime_layouts: Map::open(&ebpf, "RUNTIME_LAYOUTS")?,
             tables: Tables::new(Map::open(&ebpf, "TABLES")?),
-            inbox: Inbox::start(&mut ebpf)?,
+            inbox,
             uprobes: Uprobes::new(ebpf, linked)?,
         })
     }
@@ -132,7 +162,8 @@ impl Kernel {
     /// What the kernel charges to our maps. Before Linux 6.4 it gives their size when full, so: None.
     pub fn memory(&self) -> Option<u64> {
         preflight::release_at_least(6, 4).then_some(())?;
-        self.all_maps.iter().map(|fd| sys::locked_memory(fd.as_fd())).sum()
+        let maps = self.all_maps.iter().chain(self.blocks.second_table().get());
+        maps.map(|fd| sys::locked_memory(fd.as_fd())).sum()
     }
 }
 
@@ -142,7 +173,7 @@ fn load_maps(setup: &SetupBytes, capacity: &Capacity) -> Result<Ebpf> {
         .btf(None)
         .override_global("SETUP", setup, true)
         .override_global("AYA_LOG_LEVEL", &log_level, false)
-        .map_max_entries("BLOCKS", capacity.blocks)
+        .map_max_entries("BLOCKS", capacity.blocks.min(FIRST_BLOCKS))
         .map_max_entries("SITES", capacity.sites)
         .map_max_entries("POOLS", capacity.pools)
         .load(OBJECT)

@@ -18,9 +18,10 @@ pub fn map_fd<'a>(ebpf: &'a Ebpf, name: &str) -> Result<BorrowedFd<'a>> {
 
 pub fn fd_of(map: &AyaMap) -> Result<BorrowedFd<'_>> {
     match map {
-        AyaMap::Array(data) | AyaMap::HashMap(data) | AyaMap::RingBuf(data) => {
-            Ok(data.fd().as_fd())
-        }
+        AyaMap::Array(data)
+        | AyaMap::ArrayOfMaps(data)
+        | AyaMap::HashMap(data)
+        | AyaMap::RingBuf(data) => Ok(data.fd().as_fd()),
         _ => bail!("the kernel object has a map of an unexpected type"),
     }
 }

@@ -1,12 +1,13 @@
-//! Attaching to the system calls that change mappings, and to fork, exec and exit.
+//! Attaching to the calls that change mappings, in one of three ways, and to fork, exec and exit.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use aya::programs::links::FdLink;
 use aya::programs::{FEntry, FExit, RawTracePoint};
 use aya::{Btf, Ebpf};
 
+use super::btf::MmapLock;
 use super::program;
 
 const LIFECYCLE: [(&str, &str); 3] = [
@@ -15,6 +16,12 @@ const LIFECYCLE: [(&str, &str); 3] = [
     ("on_fork", "sched_process_fork"),
 ];
 const EVERY_CALL: [(&str, &str); 2] = [("on_sys_exit", "sys_exit"), ("on_sys_enter", "sys_enter")];
+/// The end of a call first, so that none is seen to begin and never to end.
+const MMAP_LOCK: [(&str, &str); 3] = [
+    ("on_mmap_unlock", "mmap_lock_released"),
+    ("on_tree_store", "ma_write"),
+    ("on_mmap_lock", "mmap_lock_acquire_returned"),
+];
 const MAPPING_CALLS: [&str; 8] =
     ["mmap", "mprotect", "munmap", "brk", "mremap", "shmat", "shmdt", "pkey_mprotect"];
 
@@ -27,13 +34,60 @@ pub enum SyscallProbes {
     Fentry,
 }
 
+/// When mapping calls are seen at the memory manager's tracepoints, and not by [`SyscallProbes`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MmapLockProbes {
+    Never,
+    /// Where they work, and page faults seldom pass them.
+    WhereCheap,
+    /// It is an error if they do not work.
+    Always,
+}
+
+/// Returns whether they are attached. `trial` says whether they see what they should.
+pub fn attach_to_mmap_lock(
+    ebpf: &mut Ebpf,
+    wanted: MmapLockProbes,
+    offered: MmapLock,
+    trial: impl FnOnce() -> Result<()>,
+) -> Result<bool> {
+    match (wanted, offered) {
+        (MmapLockProbes::Always, MmapLock::Unusable) => {
+            bail!("this kernel has no usable mmap_lock tracepoints (-v says why)")
+        }
+        (MmapLockProbes::Always, _) | (MmapLockProbes::WhereCheap, MmapLock::Usable) => {}
+        _ => return Ok(false),
+    }
+    let Err(error) = attach_tracepoints(ebpf, &MMAP_LOCK).and_then(|()| trial()) else {
+        log::debug!("mapping calls are seen at the mmap lock");
+        return Ok(true);
+    };
+    if wanted == MmapLockProbes::Always {
+        return Err(error);
+    }
+    log::debug!("mmap_lock: {error:#}");
+    log::warn!(
+        "the mmap_lock probes do not work on this kernel (-v says why), so system calls are probed"
+    );
+    for (name, _) in MMAP_LOCK {
+        let program: &mut RawTracePoint = program(ebpf, name)?.try_into()?;
+        if program.fd().is_ok() {
+            program.unload()?;
+        }
+    }
+    Ok(false)
+}
+
+pub fn attach_to_lifecycle(ebpf: &mut Ebpf) -> Result<()> {
+    attach_tracepoints(ebpf, &LIFECYCLE)
+}
+
 /// The fentry and fexit programs with their links. aya keeps those of the tracepoints.
 #[derive(Default)]
 pub struct Hooks(Vec<(OwnedFd, FdLink)>);
 
 impl Hooks {
     pub fn attach(ebpf: &mut Ebpf, probes: SyscallProbes) -> Result<Self> {
-        attach_tracepoints(ebpf, &LIFECYCLE)?;
         if probes == SyscallProbes::Fentry {
             match Self::on_functions(ebpf) {
                 Ok(hooks) => return Ok(hooks),

@@ -127,6 +127,6 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
             categories: serving.metrics_categories,
         },
     };
-    daemon::run_with_security(settings, security.load()?)?;
+    daemon::run_with_security(settings, security.load()?, engine.mmap_lock())?;
     Ok(ExitCode::SUCCESS)
 }

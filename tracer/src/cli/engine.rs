@@ -10,7 +10,7 @@ use super::values;
 use crate::elf::Rules;
 use crate::model::scale::human;
 use crate::model::snapshot::Level;
-use crate::tracing::{Config, Plan, SyscallProbes};
+use crate::tracing::{Config, MmapLockProbes, Plan, SyscallProbes};
 
 /// The level and the overhead limit are left to each command, whose defaults differ.
 #[derive(Clone, Debug, clap::Args)]
@@ -32,7 +32,8 @@ pub struct EngineArgs {
     /// The length of one age, and the step at which sites are judged
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = age_unit)]
     pub age_unit: Duration,
-    /// How mapping calls are seen [default: fentry in the daemon, else tracepoints]
+    /// See mapping calls at the system calls, and not at the mmap lock [default before Linux 6.4:
+    /// fentry in the daemon, else tracepoints]
     #[arg(long, value_enum, value_name = "KIND")]
     pub syscall_probes: Option<SyscallProbes>,
 }
@@ -47,6 +48,14 @@ impl EngineArgs {
             age_unit: self.age_unit,
             ..Config::default()
         })
+    }
+
+    pub(crate) fn mmap_lock(&self) -> MmapLockProbes {
+        match self.syscall_probes {
+            Some(_) => MmapLockProbes::Never,
+            None if std::env::var_os("NMT_TRACE_MMAP_LOCK").is_some() => MmapLockProbes::Always,
+            None => MmapLockProbes::WhereCheap,
+        }
     }
 
     pub fn plan(&self, level: Level, max_overhead: values::Overhead) -> Plan {

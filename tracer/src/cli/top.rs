@@ -15,7 +15,7 @@ use crate::daemon::selector::{Discovery, Selector};
 use crate::model::snapshot::{Level, Process, Snapshot};
 use crate::process::{self, resident};
 use crate::top::{self, Source};
-use crate::tracing::{Depth, Plan, SyscallProbes, Tracer};
+use crate::tracing::{Depth, Plan, RiskyReturnProbes, SyscallProbes, Tracer};
 
 const LONGEST_REST: Duration = Duration::from_secs(60);
 /// How many processes stay on screen after their end.
@@ -76,7 +76,8 @@ impl Local {
         named.iter().try_for_each(|&pid| process::check(pid))?;
         let discovery = Discovery::new(&Selector { pid: Vec::new(), ..args.selector.clone() })?;
         log::info!("loading the probes");
-        let tracer = Tracer::start(args.engine.config(SyscallProbes::Tracepoints)?)?;
+        let config = args.engine.config(SyscallProbes::Tracepoints)?;
+        let tracer = Tracer::start_with(config, RiskyReturnProbes::Warn, args.engine.mmap_lock())?;
         named.iter().try_for_each(|&pid| tracer.attach(pid, plan(Level::Summary)))?;
         let (ended, resident_max_age) = (VecDeque::new(), Duration::ZERO);
         Ok(Self { tracer, discovery, plan: plan(Level::Maps), ended, resident_max_age })

@@ -124,7 +124,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     // The command is forked before there are threads, handlers or raised limits to inherit.
     let launch = launching.then(|| Launch::prepare(&args.command)).transpose()?;
     let interrupt = Interrupt::listen(launch.as_ref().map(Launch::pid))?;
-    let tracer = Tracer::start_with(config, args.risky_return_probes)?;
+    let tracer = Tracer::start_with(config, args.risky_return_probes, args.engine.mmap_lock())?;
     args.pid.iter().try_for_each(|&pid| tracer.attach(pid, plan))?;
     let command = launch.map(|launch| JobControl::around(|| tracer.launch(launch, plan)));
     let command = command.transpose()?;

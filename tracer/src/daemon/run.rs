@@ -20,7 +20,7 @@ use super::series::Limits;
 use super::store::Store;
 use super::watch::Watch;
 use super::{control, http, socket};
-use crate::tracing::{Config, Plan, RiskyReturnProbes, Tracer};
+use crate::tracing::{Config, MmapLockProbes, Plan, RiskyReturnProbes, Tracer};
 
 pub struct Settings {
     pub selector: Selector,
@@ -36,10 +36,14 @@ pub struct Settings {
 
 /// Runs until SIGINT or SIGTERM.
 pub fn run(settings: Settings) -> Result<()> {
-    run_with_security(settings, Security::default())
+    run_with_security(settings, Security::default(), MmapLockProbes::Never)
 }
 
-pub(crate) fn run_with_security(settings: Settings, security: Security) -> Result<()> {
+pub(crate) fn run_with_security(
+    settings: Settings,
+    security: Security,
+    mmap_lock: MmapLockProbes,
+) -> Result<()> {
     let discovery = Discovery::new(&settings.selector)?;
     let (_claim, control) = socket::claim(&settings.socket)?;
     let http = TcpListener::bind(settings.listen)
@@ -47,7 +51,7 @@ pub(crate) fn run_with_security(settings: Settings, security: Security) -> Resul
     http.set_nonblocking(true)?;
     let store = Store::open(&settings.state_dir, settings.state_bytes)?;
 
-    let tracer = Tracer::start_with(settings.engine, RiskyReturnProbes::Avoid)?;
+    let tracer = Tracer::start_with(settings.engine, RiskyReturnProbes::Avoid, mmap_lock)?;
     let cgroups =
         Cgroups::new(discovery.cgroups(), settings.policy.window, settings.policy.min_growth)?;
     let watch = Arc::new(Watch::new(tracer.clone(), settings.plan, cgroups));

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use super::attach::points;
 use super::settings::{Config, RiskyReturnProbes};
 use super::shared::Shared;
-use crate::bpf::{Links, Scope};
+use crate::bpf::{Links, MmapLockProbes, Scope};
 use crate::elf::Hook;
 use crate::process::Target;
 
@@ -18,7 +18,7 @@ impl EmptyProbes {
     pub fn attach(pid: u32) -> Result<Self> {
         let view = Target::open(pid)?.view().context("the process has exited")?;
         let config = Config { max_blocks: 1, max_sites: 1, ..Config::default() };
-        let shared = Shared::new(config, RiskyReturnProbes::Warn)?;
+        let shared = Shared::new(config, RiskyReturnProbes::Warn, MmapLockProbes::WhereCheap)?;
         let (uprobes, scope) = (&shared.kernel.uprobes, Scope { pid, thread: view.thread });
         let mut links = Links::default();
         for mapping in view.mappings()?.iter().filter(|it| it.executable && it.is_file()) {

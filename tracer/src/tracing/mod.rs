@@ -31,6 +31,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
+pub(crate) use crate::bpf::MmapLockProbes;
 pub use crate::bpf::SyscallProbes;
 pub use empty_probes::EmptyProbes;
 pub(crate) use settings::RiskyReturnProbes;
@@ -49,7 +50,7 @@ const STOPPED: &str = "the tracer has stopped";
 /// What a probe hit costs on this machine. Loads the kernel side for the purpose.
 pub fn calibrate() -> Result<Calibration> {
     let config = Config { max_blocks: 64, max_sites: 1, ..Config::default() };
-    Shared::new(config, RiskyReturnProbes::Warn)?.calibration()
+    Shared::new(config, RiskyReturnProbes::Warn, MmapLockProbes::WhereCheap)?.calibration()
 }
 
 /// A handle on the tracer. Everything leaves the kernel when the last one is dropped.
@@ -64,11 +65,15 @@ struct Handle {
 
 impl Tracer {
     pub fn start(config: Config) -> Result<Self> {
-        Self::start_with(config, RiskyReturnProbes::Warn)
+        Self::start_with(config, RiskyReturnProbes::Warn, MmapLockProbes::Never)
     }
 
-    pub(crate) fn start_with(config: Config, return_probes: RiskyReturnProbes) -> Result<Self> {
-        let shared = Arc::new(Shared::new(config, return_probes)?);
+    pub(crate) fn start_with(
+        config: Config,
+        return_probes: RiskyReturnProbes,
+        mmap_lock: MmapLockProbes,
+    ) -> Result<Self> {
+        let shared = Arc::new(Shared::new(config, return_probes, mmap_lock)?);
         let (engine, thread) = Engine::spawn(shared.clone())?;
         Ok(Self(Arc::new(Handle { shared, engine, thread: Mutex::new(Some(thread)) })))
     }

@@ -10,7 +10,7 @@ use super::calibrate;
 use super::ledgers::Ledgers;
 use super::modules::Modules;
 use super::settings::{Calibration, Config, RiskyReturnProbes, Settings};
-use crate::bpf::{Capacity, Kernel};
+use crate::bpf::{Capacity, Kernel, MmapLockProbes};
 use crate::pool::Pool;
 
 pub struct Shared {
@@ -25,13 +25,19 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(config: Config, risky_return_probes: RiskyReturnProbes) -> Result<Self> {
+    pub fn new(
+        config: Config,
+        risky_return_probes: RiskyReturnProbes,
+        mmap_lock: MmapLockProbes,
+    ) -> Result<Self> {
         // Each file of code and each perf probe holds a descriptor.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
         let pools = if config.rules.is_empty() { 1 } else { limits::POOLS };
         let capacity = Capacity { blocks: config.max_blocks, sites: config.max_sites, pools };
-        let kernel = Arc::new(Kernel::load(&capacity, config.age_unit, config.syscall_probes)?);
+        let kernel =
+            Kernel::load_with(&capacity, config.age_unit, config.syscall_probes, mmap_lock)?;
+        let kernel = Arc::new(kernel);
         let ledgers = Ledgers::start(&kernel)?;
         let mapping_call_nanos = calibrate::mapping_call(&kernel, &ledgers)?;
         let settings = Arc::new(Settings { config, risky_return_probes, mapping_call_nanos });

@@ -5,13 +5,20 @@ use std::process::Command;
 use anyhow::Result;
 use nmt_trace_tests::{Cgroup, Daemon, Redis, stdout_of};
 
-use super::measure::{cpu_time, median, paired_change, table};
+use super::measure::{cpu_time, mapping_probes, median, paired_change, table};
 
 const ROUNDS: usize = 40;
 const BURSTS: usize = 5;
 /// Of each of SET and GET. Unpipelined, so that system calls are as large a share as they can be.
 const REQUESTS: u32 = 2000;
-const CASES: [&str; 4] = ["No daemon", "No daemon again (the noise)", "Unwatched", "Watched"];
+/// Each with its goal.
+const CASES: [(&str, &str); 5] = [
+    ("No daemon", ""),
+    ("No daemon again (the noise)", ""),
+    ("Unwatched", "within the noise"),
+    ("Watched", "under 1%"),
+    ("Watched, with `--syscall-probes tracepoints`", ""),
+];
 
 pub fn run() -> Result<()> {
     let (redis, empty) = (Redis::start(), Cgroup::create());
@@ -20,17 +27,17 @@ pub fn run() -> Result<()> {
     stdout_of(Command::new("taskset").args(["-p", "1", &pid]));
     micros_a_request(&redis);
 
-    let refused = Daemon::on(&empty, &[]).trace.stop().stderr.contains("refuses fentry");
-    println!("\nThe daemon uses {}.", if refused { "tracepoints" } else { "fentry probes" });
+    println!("\nThe daemon uses {}.", mapping_probes(Daemon::on(&empty, &[]).pid())?);
 
     let mut rounds = [[0.0; CASES.len()]; ROUNDS];
     for (number, round) in rounds.iter_mut().enumerate() {
         // The order turns, so that drift favours no case.
         for case in (0..CASES.len()).map(|turn| (turn + number) % CASES.len()) {
-            let daemon = match CASES[case] {
-                "Unwatched" => Some(Daemon::on(&empty, &[])),
-                "Watched" => Some(Daemon::start(&["--pid", &pid])),
-                _ => None,
+            let daemon = match case {
+                0 | 1 => None,
+                2 => Some(Daemon::on(&empty, &[])),
+                3 => Some(Daemon::start(&["--pid", &pid])),
+                _ => Some(Daemon::start(&["--pid", &pid, "--syscall-probes", "tracepoints"])),
             };
             round[case] = micros_a_request(&redis);
             if let Some(daemon) = daemon {
@@ -40,10 +47,9 @@ pub fn run() -> Result<()> {
     }
 
     table(&["redis-server", "µs of CPU a request", "Median change", "95% interval", "Goal"]);
-    for (case, name) in CASES.iter().enumerate() {
+    for (case, (name, goal)) in CASES.iter().enumerate() {
         let micros = median(rounds.iter().map(|round| round[case]));
         let change = paired_change(rounds.map(|round| round[case] / round[0]));
-        let goal = if *name == "Watched" { "under 2%" } else { "" };
         println!("| {name} | {micros:.2} | {change} | {goal} |");
     }
     Ok(())

@@ -69,6 +69,17 @@ pub fn kernel_bytes(pid: u32) -> Result<u64> {
     Ok(objects.values().sum())
 }
 
+/// The kind of probe with which a tracer sees mapping calls, from the links that it holds.
+pub fn mapping_probes(pid: u32) -> Result<&'static str> {
+    let files = fs::read_dir(format!("/proc/{pid}/fdinfo"))?;
+    let links = String::from_iter(files.flatten().flat_map(|it| fs::read_to_string(it.path())));
+    Ok(match ["mmap_lock_released", "sys_enter"].map(|name| links.contains(name)) {
+        [true, _] => "the mmap lock's tracepoints",
+        [_, true] => "the system call tracepoints",
+        _ => "fentry probes",
+    })
+}
+
 /// In millions of bytes.
 pub fn megabytes(bytes: u64) -> String {
     format!("{:.1} MB", bytes as f64 / 1e6)

@@ -15,12 +15,13 @@ use kernel::{KERNELS, pack_initramfs};
 
 /// What the guests run: a suite, and its arguments. Ignored tests, which are for guests only, run too.
 const SUITES: &[(&str, &str)] = &[
-    ("accounting", "--skip event_buffer"),
+    ("accounting", "--skip event_buffer --skip block_table_grows"),
     ("allocators", "each_shared_allocator"),
     ("call_sites", "every_shape_of_frame inlined_calls_after another_has_taken_its_place"),
     ("command_line", "guest_ failure_is_passed_on 32_bit"),
     ("daemon_guest", "--test-threads=1"),
     ("leaks", "survival_size_classes a_live_diff"),
+    ("mapping_probes", ""),
     ("processes", ""),
     ("rules", "innermost_matching_frame pool_function_that_throws"),
     ("python", "mount_namespace"),
