@@ -1,4 +1,4 @@
-# Untested. Build the image yourself from the static binary; see docs/daemon.md.
+# The image is that of `cargo xtask dist`; docs/daemon.md says how to load it. No cluster has run this file.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -14,11 +14,14 @@ spec:
       # Gives the pod its node's name and address, by which reports then name it.
       hostNetwork: true
       nodeSelector: { kubernetes.io/os: linux, kubernetes.io/arch: amd64 }
+      # Tainted nodes have leaks too, and one that is short of memory is the one to watch.
+      tolerations:
+        - operator: Exists
       automountServiceAccountToken: false
       containers:
         - name: nmt-trace
-          image: nmt-trace:0.1.0
-          command: [/nmt-trace, daemon, --all, --listen, "0.0.0.0:9477"]
+          image: localhost/nmt-trace:0.1.0
+          args: [daemon, --all, --listen, "0.0.0.0:9477"]
           securityContext: { privileged: true }
           ports:
             - { name: metrics, containerPort: 9477 }

@@ -1,5 +1,7 @@
 //! Three daemons and a real Prometheus; and the files that we ship for both.
 
+#[path = "fleet/late_scrape.rs"]
+mod late_scrape;
 #[path = "fleet/secured.rs"]
 mod secured;
 
@@ -41,7 +43,8 @@ impl Prometheus {
         Self { port, _server: server, _home: home }
     }
 
-    /// Waits for a summary of which `ready` holds.
+    /// Waits for a summary of which `ready` holds. On a busy machine a scrape can time out, and any
+    /// host is then down for a second.
     #[track_caller]
     fn summary(&self, since: &str, ready: impl Fn(&Value) -> bool) -> Value {
         eventually("the fleet's summary", || {
@@ -67,6 +70,14 @@ fn assert_fails(command: &mut Command, cause: &str) {
     assert!(report.stderr.contains(cause), "{}", report.stderr);
 }
 
+/// Runs `fleet` until its text has `news`.
+#[track_caller]
+fn text_with(news: &str, fleet: &mut Command) -> String {
+    eventually(news, || {
+        String::from_utf8(fleet.output().unwrap().stdout).ok().filter(|it| it.contains(news))
+    })
+}
+
 fn service<'a>(summary: &'a Value, name: &str) -> &'a Value {
     let services = summary["services"].as_array().unwrap();
     services.iter().find(|service| service["name"] == name).expect(name)
@@ -81,9 +92,12 @@ fn a_leak_is_found_across_three_hosts() {
     let mut quiet = hosts.each_ref().map(|host| start(host, "steps", "quiet"));
     let mut leaky = start(&hosts[0], "leak", "leaky");
     let mut hasty = start(&hosts[1], "hasty", "hasty");
-    let options =
-        ["--investigate", "--growth-window=6s", "--min-growth=1M", "--investigate-for=20s"];
-    let [mut first, mut second, third] = hosts.each_ref().map(|host| Daemon::on(host, &options));
+    // On a busy machine the hasty one does not get 25% of a core, so its probes cannot take that.
+    let [mut first, mut second, third] = [(0, "25%"), (1, "2%"), (2, "25%")].map(|(at, budget)| {
+        let options = "--investigate --growth-window=6s --min-growth=1M --investigate-for=20s";
+        let options = options.split(' ').chain(["--investigate-overhead", budget]);
+        Daemon::on(&hosts[at], &Vec::from_iter(options))
+    });
     for subject in &mut quiet {
         subject.step();
     }
@@ -94,7 +108,7 @@ fn a_leak_is_found_across_three_hosts() {
     let (line, books) = second.saved("investigated hasty");
     assert!(line.contains("no verdict, because the process allocates too fast"), "{line}");
     assert!(line.contains("in grow_pool"), "{line}");
-    assert!(books["notices"].to_string().contains("budget of 25% of a core"), "{}", books.0);
+    assert!(books["notices"].to_string().contains("budget of 2% of a core"), "{}", books.0);
     assert!(books["sites"].to_string().contains("grow_pool"));
     assert_eq!(second.books(hasty.pid())["level"], "maps");
     drop(hasty);
@@ -108,7 +122,10 @@ fn a_leak_is_found_across_three_hosts() {
     assert!(books["sites"].as_array().unwrap().iter().any(named), "{}", books.0);
     assert_eq!(first.books(leaky.pid())["level"], "maps");
 
-    let all_compared = |summary: &Value| summary["hosts_up"] == 3 && summary["hosts_compared"] == 3;
+    // Until the next scrape, the hasty one is still there, and may be the faster.
+    let all_compared = |summary: &Value| {
+        summary["hosts_compared"] == 3 && !summary["growers"].to_string().contains("hasty")
+    };
     let summary = prometheus.summary("8s", all_compared);
     let grower = &summary["growers"][0];
     assert_eq!((&grower["service"], &grower["category"]), (&json!("leaky"), &json!("Allocator")));
@@ -128,20 +145,26 @@ fn a_leak_is_found_across_three_hosts() {
 
     let log = third.trace.stop().stderr;
     assert!(!log.contains("investigating"), "one step is no growth: {log}");
-    let summary = prometheus
-        .summary("8s", |summary| summary["hosts_up"] == 2 && summary["hosts_down"] != json!([]));
+    let stopped = format!("127.0.0.1:{}", third.port);
+    let summary = prometheus.summary("8s", |summary| {
+        summary["hosts_compared"] == 2 && summary["hosts_down"][0]["instance"] == stopped
+    });
     let pools = &service(&summary, "quiet")["categories"]["service"];
     assert_eq!(
         pools["resident"],
         json!({ "now": 64 * MIB, "delta": 0 }),
         "an outage frees nothing"
     );
-    let text = stdout_of(fleet(prometheus.port).args(["--since=8s", "--scale=MB"]));
+    let text = eventually("the text of two hosts", || {
+        let text =
+            text_with("Hosts: 2 up", fleet(prometheus.port).args(["--since=8s", "--scale=MB"]));
+        text.contains("leaky on").then_some(text)
+    });
     println!("{text}");
     let line =
         |start: &str| text.lines().find(|line| line.trim_start().starts_with(start)).expect(start);
     assert_eq!(line("Hosts:"), "Hosts: 2 up, 1 down");
-    assert!(line("down:").ends_with(&format!("(127.0.0.1:{})", third.port)));
+    assert!(line("down:").ends_with(&format!("({stopped})")));
     assert!(line("+").contains("MB  leaky on "));
 
     first.trace.stop();

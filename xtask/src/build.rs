@@ -27,6 +27,11 @@ pub fn tests<'a>(suites: impl IntoIterator<Item = &'a str>) -> Result<Built> {
     build(&[&["--workspace", "--all-features", "--bin", "nmt-trace"], &targets[..]].concat())
 }
 
+/// A suite that runs an installed tracer, and so needs no build of one.
+pub fn suite_alone(name: &str) -> Result<Built> {
+    build(&["--package", "nmt-trace-tests", "--all-features", "--test", name])
+}
+
 /// The release build of the tracer, and of what else `targets` selects.
 pub fn release(targets: &[&str]) -> Result<Built> {
     build(&[&["--release", "--package", "nmt-trace", "--bin", "nmt-trace"], targets].concat())

@@ -3,6 +3,7 @@
 mod api;
 mod bench;
 mod build;
+mod deploy;
 mod dist;
 mod ebpf;
 #[cfg(test)]
@@ -34,8 +35,10 @@ enum Task {
     Vm(vm::Args),
     /// Measure speed and memory, and print the tables as Markdown
     Bench(bench::Args),
-    /// Build the Debian package and the static binary
+    /// Build the Debian package, the RPM, the container image and the static binary
     Dist(dist::Args),
+    /// Test the packages under systemd and the image under Podman, in QEMU
+    Deploy(deploy::Args),
     /// Rebuild the committed object of the kernel programs
     Ebpf(ebpf::Args),
     /// Check that the library still offers all that was released
@@ -51,6 +54,7 @@ fn main() -> Result<()> {
         Task::Vm(args) => vm::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Dist(args) => dist::run(&args),
+        Task::Deploy(args) => deploy::run(&args),
         Task::Ebpf(args) => ebpf::run(&args),
         Task::Api(args) => api::run(&args),
         Task::Setup => setup::for_tests().and_then(|()| vm::prepare()),

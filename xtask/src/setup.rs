@@ -53,10 +53,12 @@ const TEST_PACKAGES: &[&str] = &[
     "python3-pil",
     "redis-server",
     "redis-tools",
+    "rpm",
     "sqlite3",
     "sudo",
     "systemd",
     "tmux",
+    "umoci",
     "valgrind",
     "xz-utils",
 ];

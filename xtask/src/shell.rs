@@ -27,6 +27,11 @@ fn line(command: &Command) -> String {
     format!("`{}`", Vec::from_iter(words).join(" "))
 }
 
+/// `text` as one word of a shell script.
+pub fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
 pub fn is_root() -> bool {
     // SAFETY: geteuid has no preconditions.
     unsafe { libc::geteuid() == 0 }

@@ -10,7 +10,7 @@ use nmt_trace_tests::{
 };
 use serde_json::{Value, json};
 
-use crate::{assert_fails, service};
+use crate::{assert_fails, service, text_with};
 
 /// Of the password `p@ss/w%rd`.
 const BCRYPT: &str = "$2b$04$0hRthsMeJCs8m5dTXBseLOue5iuapRBD2v8gmCbpQdAgLT2cQRs/G";
@@ -55,6 +55,8 @@ fn daemon(host: &Cgroup, id: &str, pod: &str, folder: &Path) -> Daemon {
 
 fn prometheus(port: u16, daemons: &[Daemon], folder: &Path) -> Spawned {
     let targets = Vec::from_iter(daemons.iter().map(|it| format!("127.0.0.1:{}", it.port)));
+    // An operator's labels, which take the names of ours.
+    let labels = json!({ "service": "nmt-trace", "workload": "agents", "namespace": "monitoring" });
     let config = json!({
         "global": { "scrape_interval": "1s" },
         "scrape_configs": [{
@@ -62,7 +64,7 @@ fn prometheus(port: u16, daemons: &[Daemon], folder: &Path) -> Spawned {
             "scheme": "https",
             "tls_config": { "ca_file": "ca.pem" },
             "authorization": { "credentials_file": "token" },
-            "static_configs": [{ "targets": targets, "labels": { "service": "nmt-trace" } }],
+            "static_configs": [{ "targets": targets, "labels": labels }],
         }],
     });
     let web = json!({
@@ -80,19 +82,21 @@ fn prometheus(port: u16, daemons: &[Daemon], folder: &Path) -> Spawned {
 }
 
 #[test]
-fn one_leak_in_two_replicas_is_one_line() {
+fn one_leak_on_two_of_three_hosts_is_one_line() {
     let directory = tempfile::tempdir().unwrap();
     let folder = directory.path();
     make_certificates(folder);
     fs::write(folder.join("token"), "s3cret\n").unwrap();
-    let hosts = [(); 2].map(|()| Cgroup::create());
-    let ids = ["a1", "b2"].map(|it| it.repeat(32));
-    let containers = [0, 1].map(|at| hosts[at].child(&format!("cri-containerd-{}.scope", ids[at])));
-    let mut replicas = containers.each_ref().map(|container| {
-        Subject::start(container.enter(Program::new("service.c").command().arg("doomed")))
+    let hosts = [(); 3].map(|()| Cgroup::create());
+    let ids = ["a1", "b2", "c3"].map(|it| it.repeat(32));
+    let containers =
+        [0, 1, 2].map(|at| hosts[at].child(&format!("cri-containerd-{}.scope", ids[at])));
+    // The third replica does not leak.
+    let mut replicas = [(0, "doomed"), (1, "doomed"), (2, "steps")].map(|(at, case)| {
+        Subject::start(containers[at].enter(Program::new("service.c").command().arg(case)))
     });
-    let pods = ["web-7d9f8b6c5d-x2x4q", "web-7d9f8b6c5d-k8s7w"];
-    let mut daemons = [0, 1].map(|at| daemon(&hosts[at], &ids[at], pods[at], folder));
+    let pods = ["web-7d9f8b6c5d-x2x4q", "web-7d9f8b6c5d-k8s7w", "web-5c6b4f9d87-7fjq2"];
+    let mut daemons = [0, 1, 2].map(|at| daemon(&hosts[at], &ids[at], pods[at], folder));
     let port = free_port();
     let _server = prometheus(port, &daemons, folder);
     replicas.iter_mut().for_each(Subject::resume);
@@ -126,40 +130,57 @@ fn one_leak_in_two_replicas_is_one_line() {
         assert_fails(command.current_dir(folder).env("NO_PROXY", "*"), &format!(" {status} "));
     }
 
-    for daemon in &mut daemons {
+    for daemon in &mut daemons[..2] {
         let (line, _) = daemon.saved("investigated");
         assert!(line.contains("a leak"), "{line}");
     }
-    let summary = |options: &str| -> Option<Value> {
+    // On a busy machine a scrape can time out, and its host is then down for a second.
+    let summary = |options: &str, ready: &dyn Fn(&Value) -> bool| -> Value {
         let options = format!("--ca-file=ca.pem --format=json --since=8s {options}");
-        serde_json::from_slice(&fleet(me, &options).output().unwrap().stdout).ok()
+        eventually("a summary of three hosts", || {
+            let summary = serde_json::from_slice(&fleet(me, &options).output().unwrap().stdout);
+            summary.ok().filter(|it: &Value| it["hosts_compared"] == 3 && ready(it))
+        })
     };
-    let all = eventually("both leaks", || summary("").filter(|it| it["leaks"][0]["hosts"] == 2));
-    assert_eq!(
-        (all["leaks"].as_array().unwrap().len(), all["services"].as_array().unwrap().len()),
-        (1, 1)
-    );
+    let all = summary("", &|it| it["leaks"][0]["hosts"].as_u64() >= Some(2));
+    let count = |list: &str| all[list].as_array().unwrap().len();
+    assert_eq!([count("leaks"), count("services")], [1, 1], "{all}");
+    let rates = daemons[..2].iter().map(|daemon| {
+        let incidents: Value = daemon.query("incidents --format json").parse().unwrap();
+        incidents[0]["bytes_per_hour"].as_u64().unwrap()
+    });
+    let leak = &all["leaks"][0];
+    assert!(leak["hosts"] == 2 && leak["bytes_per_hour"] == rates.sum::<u64>(), "{leak}");
     let web = service(&all, "shop/web/app");
-    assert!(web["hosts"] == 2 && web["total"]["resident"]["delta"].as_i64() > Some(0), "{web}");
+    assert!(web["hosts"] == 3 && web["total"]["resident"]["delta"].as_i64() > Some(0), "{web}");
     assert_eq!(all["growers"][0]["service"], "shop/web/app");
-    for (name, hosts) in [("shop/web/app", 2), (&ids[0][..12], 1)] {
-        assert_eq!(summary(&format!("--service={name}")).unwrap()["services"][0]["hosts"], hosts);
+    for (name, hosts) in [("shop/web/app", 3), (&ids[0][..12], 1)] {
+        assert_eq!(summary(&format!("--service={name}"), &|_| true)["services"][0]["hosts"], hosts);
     }
     let header = "Authorization: Basic bWU6cEBzcy93JXJk";
-    let text = stdout_of(fleet("", "--ca-file=ca.pem --header").arg(header));
-    let line = text.lines().find(|it| it.contains("remember_request")).expect(&text);
+    let text = text_with("Hosts: 3 up", fleet("", "--ca-file=ca.pem --header").arg(header));
+    let lines = Vec::from_iter(text.lines().filter(|it| it.contains("remember_request")));
+    let [line] = lines[..] else { panic!("not one line for the leak: {text}") };
     assert!(
         line.contains("shop/web/app: remember_request (service.c:") && line.ends_with("on 2 hosts")
     );
 
-    assert_eq!(text.matches("Z  shop/db/postgres on ").count(), 2, "{text}");
+    assert_eq!(text.matches("Z  shop/db/postgres on ").count(), 3, "{text}");
 
     let dashboard = fs::read_to_string(workspace_root().join("packaging/grafana.json")).unwrap();
     for panel in dashboard.parse::<Value>().unwrap()["panels"].as_array().unwrap() {
         let query = format!("query={}", panel["targets"][0]["expr"].as_str().unwrap());
         let url = format!("https://127.0.0.1:{port}/api/v1/query");
-        let answer: Value = curl(url, &["-H", header, "--data-urlencode", &query]).parse().unwrap();
-        assert!(answer["data"]["result"][0].is_object(), "{query}: {answer}");
+        let series = eventually(&query, || {
+            let answer = curl(url.clone(), &["-H", header, "--data-urlencode", &query]);
+            let answer: Value = answer.parse().unwrap();
+            assert_eq!(answer["status"], "success", "{query}: {answer}");
+            answer["data"]["result"].get(0).cloned()
+        });
+        if query.contains("by (service") {
+            let name = series["metric"]["service"].as_str().unwrap();
+            assert!(name.starts_with("shop/"), "{query}: {series}");
+        }
     }
 
     replicas[0].process.signal(libc::SIGUSR1);

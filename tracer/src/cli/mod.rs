@@ -4,6 +4,7 @@ mod census;
 mod cgroups;
 mod config;
 pub mod console;
+mod containers;
 mod daemon;
 mod diff;
 mod doctor;

@@ -10,6 +10,7 @@ use anyhow::Result;
 
 use super::census::{CensusArgs, Censuses};
 use super::cgroups::Cgroups;
+use super::containers::Containers;
 use super::engine::EngineArgs;
 use super::interrupt::Interrupt;
 use super::job_control::JobControl;
@@ -133,10 +134,12 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     announce(&args, plan, command.as_ref());
 
     let censuses = Censuses::new(&args.census, interrupt.clone());
-    let mut session = Session { tracer, output, baseline, censuses, cgroups, reader_left: false };
+    let containers = Containers::of(tracer.live_pids());
+    let mut session =
+        Session { tracer, output, baseline, censuses, cgroups, containers, reader_left: false };
     let ended =
         session.wait(&args, &interrupt)? || launching && session.tracer.wait_for_exit(GRACE);
-    let mut last = session.cgroups.snapshot(&session.tracer)?;
+    let mut last = session.snapshot()?;
     session.censuses.finish(&session.tracer, &mut last);
     session.report_or_rescue(&last)?;
     session.output.answer_beside_file(&last)?;
@@ -169,6 +172,7 @@ struct Session {
     baseline: Option<Snapshot>,
     censuses: Censuses,
     cgroups: Cgroups,
+    containers: Containers,
     /// Nobody reads the reports any more, as after `| head`.
     reader_left: bool,
 }
@@ -200,7 +204,7 @@ impl Session {
                 next_report = Duration::MAX;
             }
             if now >= next_report {
-                let mut snapshot = self.cgroups.snapshot(&self.tracer)?;
+                let mut snapshot = self.snapshot()?;
                 self.censuses.add_to(&mut snapshot);
                 self.report_or_rescue(&snapshot)?;
                 // A report that took long is not made up for with a burst.
@@ -219,6 +223,12 @@ impl Session {
                 std::thread::sleep(next.min(POLL));
             }
         }
+    }
+
+    fn snapshot(&mut self) -> Result<Snapshot> {
+        let mut snapshot = self.cgroups.snapshot(&self.tracer)?;
+        self.containers.add_to(&mut snapshot);
+        Ok(snapshot)
     }
 
     fn status(&self, elapsed: Duration) -> Result<String> {

@@ -42,7 +42,7 @@ pub fn entry(mut snapshot: Snapshot, watched: Watched, min_growth: u64) -> Optio
     {
         text += &format!(". {}", why.text.trim_end_matches('.'));
     }
-    process.placement = watched.placement;
+    process.placement = watched.named_placement();
     if let Some(last) = watched.last_investigation {
         let found = format!("at {} found: {}", last.at.strftime("%FT%TZ"), last.outcome);
         text += &format!(". The investigation {found}");

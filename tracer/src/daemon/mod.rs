@@ -16,6 +16,7 @@ pub mod incident;
 mod investigation;
 mod metrics;
 pub mod placement;
+mod pod_name;
 pub mod protocol;
 mod recent;
 mod resident;
@@ -28,7 +29,7 @@ mod series;
 mod socket;
 mod store;
 mod watch;
-mod workload;
+pub(crate) mod workload;
 
 pub use growth_monitor::Policy;
 pub use investigation::Budget;

@@ -42,6 +42,7 @@ fn parse(proc_cgroup: &str) -> Placement {
         cgroup: Some(path.to_owned()),
         unit: unit.map(str::to_owned),
         container: container.map(str::to_owned),
+        workload: None,
     }
 }
 

@@ -43,7 +43,7 @@ impl Selector {
     }
 }
 
-/// Yields each selected process once. Kernel threads, zombies and the caller are left out.
+/// Yields each selected process once. Kernel threads, zombies, the caller and its forks are left out.
 pub struct Discovery {
     all: bool,
     cgroups: Vec<Location>,
@@ -147,12 +147,18 @@ pub(super) fn is_due_for_recheck(pid: u32, first_scan: u64, scan: u64) -> bool {
     scan - first_scan < YOUNG_SCANS || (scan + u64::from(pid)).is_multiple_of(RECHECK_SCANS)
 }
 
-/// None for a kernel thread or a process that has ended.
+/// None for a kernel thread, a process that has ended, or a fork of ours.
 pub(super) fn user_process_name(pid: u32) -> Option<String> {
     let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
     // A main thread that exits before the others is a zombie too.
     let ended = matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1;
-    (!ended && stat.flags & StatFlags::PF_KTHREAD.bits() == 0).then_some(stat.comm)
+    (!ended && stat.flags & StatFlags::PF_KTHREAD.bits() == 0 && !is_our_fork(&stat)).then_some(stat.comm)
+}
+
+/// The tracer tries its probes on such a child. Watching it too would take its counts away.
+fn is_our_fork(stat: &Stat) -> bool {
+    let program = |pid: i32| fs::read_link(format!("/proc/{pid}/exe")).ok();
+    stat.ppid == std::process::id().cast_signed() && program(stat.pid) == program(stat.ppid)
 }
 
 fn every_pid() -> impl Iterator<Item = u32> {
@@ -164,6 +170,8 @@ fn every_pid() -> impl Iterator<Item = u32> {
 mod tests {
     use std::io::{BufRead, BufReader};
     use std::process::{Child, Command, Stdio};
+
+    use nix::unistd::{ForkResult, fork};
 
     use super::*;
 
@@ -221,5 +229,23 @@ mod tests {
         discovery.forget(child.id());
         assert!(discovery.scan().is_empty());
         child.wait().unwrap();
+    }
+
+    #[test]
+    fn a_fork_of_ours_is_not_found() {
+        nix::sys::prctl::set_name(c"nmt-own-fork").unwrap();
+        let selector = Selector { comm: vec![Glob::new("nmt-own-fork").unwrap()], ..Selector::default() };
+        // SAFETY: the child only waits to be killed.
+        let ForkResult::Parent { child } = unsafe { fork() }.unwrap() else {
+            loop {
+                nix::unistd::pause();
+            }
+        };
+        let mut other = named("nmt-own-fork");
+        let found = Discovery::new(&selector).unwrap().scan();
+        nix::sys::signal::kill(child, nix::sys::signal::SIGKILL).unwrap();
+        nix::sys::wait::waitpid(child, None).unwrap();
+        other.wait().unwrap();
+        assert_eq!(found, [other.id()]);
     }
 }

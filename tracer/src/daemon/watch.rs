@@ -53,6 +53,13 @@ pub struct Watched {
     baseline: Option<Box<Snapshot>>,
 }
 
+impl Watched {
+    /// With the container's workload, as a snapshot has it.
+    pub fn named_placement(&self) -> Option<Placement> {
+        Some(Placement { workload: self.workload.clone(), ..self.placement.clone()? })
+    }
+}
+
 /// How far a process's anonymous memory has ranged.
 #[derive(Clone, Copy)]
 pub struct Extent {
@@ -213,7 +220,8 @@ impl Watch {
         snapshot.cgroups = self.cgroups().report(pid);
         let state = self.state();
         for process in &mut snapshot.processes {
-            process.placement = state.processes.get(&process.pid).and_then(|w| w.placement.clone());
+            process.placement =
+                state.processes.get(&process.pid).and_then(Watched::named_placement);
         }
         Ok(snapshot)
     }

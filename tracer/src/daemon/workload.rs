@@ -7,21 +7,26 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::pod_name;
+
 const MAX_FILE_BYTES: u64 = 8 << 20;
 /// Ours, and the host's when we run in a container that shares its pids.
 const ROOTS: [&str; 2] = ["/", "/proc/1/root"];
 
-/// The OCI configurations that containerd, k3s and CRI-O write for the container `ID`.
-const OCI_CONFIGS: [&str; 3] = [
+/// The OCI configurations that containerd, k3s, k0s and CRI-O write for the container `ID`.
+const OCI_CONFIGS: [&str; 4] = [
     "run/containerd/io.containerd.runtime.v2.task/k8s.io/ID/config.json",
     "run/k3s/containerd/io.containerd.runtime.v2.task/k8s.io/ID/config.json",
+    "run/k0s/containerd/io.containerd.runtime.v2.task/k8s.io/ID/config.json",
     "run/containers/storage/overlay-containers/ID/userdata/config.json",
 ];
 const DOCKER_CONFIG: &str = "var/lib/docker/containers/ID/config.v2.json";
-const PODMAN_LIST: &str = "var/lib/containers/storage/overlay-containers/containers.json";
-
-/// The characters of the random parts of a pod's name.
-const GENERATED: &str = "bcdfghjklmnpqrstvwxz2456789";
+/// The second has those that were started with `--rm`, and the third those of a transient store.
+const PODMAN_LISTS: [&str; 3] = [
+    "var/lib/containers/storage/overlay-containers/containers.json",
+    "var/lib/containers/storage/overlay-containers/volatile-containers.json",
+    "run/containers/storage/overlay-containers/volatile-containers.json",
+];
 
 /// `id` is the container's, in hexadecimal.
 pub fn of(id: &str) -> Option<String> {
@@ -39,12 +44,12 @@ fn under(root: &Path, id: &str) -> Option<String> {
         let name = || Some(config["Name"].as_str()?.trim_start_matches('/').to_owned());
         kubernetes(labels).or_else(|| compose(labels)).or_else(name)
     };
-    let podman = || {
-        let list = read(PODMAN_LIST)?;
+    let podman = |path| {
+        let list = read(path)?;
         Some(list.as_array()?.iter().find(|it| it["id"] == id)?["names"][0].as_str()?.to_owned())
     };
     let pod = OCI_CONFIGS.iter().find_map(|path| kubernetes(&read(path)?["annotations"]));
-    pod.or_else(docker).or_else(podman)
+    pod.or_else(docker).or_else(|| PODMAN_LISTS.into_iter().find_map(podman))
 }
 
 /// `NAMESPACE/WORKLOAD/CONTAINER`. containerd has keys of its own; the others keep the kubelet's.
@@ -57,33 +62,17 @@ fn kubernetes(keys: &Value) -> Option<String> {
     let pod = get("cri.sandbox-name", "pod.name")?;
     // The pause container has no name.
     let container = get("cri.container-name", "container.name").unwrap_or("POD");
-    Some(format!("{namespace}/{}/{container}", without_replica_suffix(pod)))
+    let node = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().to_lowercase();
+    Some(format!("{namespace}/{}/{container}", pod_name::owner(pod, &node)))
 }
 
 /// `PROJECT/SERVICE`, or the service of a swarm.
 fn compose(labels: &Value) -> Option<String> {
     let get = |key: &str| labels[format!("com.docker.{key}")].as_str();
-    let composed = get("compose.project").zip(get("compose.service"));
+    // An image that Compose built passes the last two on to any container, but not the first.
+    let composed = get("compose.oneoff").and(get("compose.project")).zip(get("compose.service"));
     let composed = composed.map(|(project, service)| format!("{project}/{service}"));
     composed.or_else(|| get("swarm.service.name").map(str::to_owned))
-}
-
-/// The node is not told a pod's owner, but the pod is named after it.
-fn without_replica_suffix(pod: &str) -> &str {
-    let is_number = |part: &str| !part.is_empty() && part.bytes().all(|it| it.is_ascii_digit());
-    let is_generated = |part: &str| part.chars().all(|it| GENERATED.contains(it));
-    match pod.rsplit_once('-') {
-        // A Deployment's pod has a hash before that, and a CronJob's a time.
-        Some((rest, last)) if last.len() == 5 && is_generated(last) => {
-            let is_suffix = |part: &str| {
-                (6..=10).contains(&part.len()) && (is_generated(part) || is_number(part))
-            };
-            rest.rsplit_once('-').filter(|it| is_suffix(it.1)).map_or(rest, |it| it.0)
-        }
-        // A StatefulSet's.
-        Some((rest, last)) if is_number(last) => rest,
-        _ => pod,
-    }
 }
 
 #[cfg(test)]
@@ -92,50 +81,82 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn replicas_of_each_kind_of_owner_share_its_name() {
-        for (pod, owner) in [
-            ("web-api-7d9f8b6c5d-x2x4q", "web-api"),
-            ("node-exporter-k8s7w", "node-exporter"),
-            ("backup-29012340-7fjq2", "backup"),
-            ("kafka-12", "kafka"),
-            ("my-redis", "my-redis"),
-        ] {
-            assert_eq!(without_replica_suffix(pod), owner);
-        }
+    /// The name of the container `ab`, on a host that has only this file.
+    fn name_from(path: &str, contents: Value) -> Option<String> {
+        let root = tempfile::tempdir().unwrap();
+        let path = root.path().join(path);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(&path, contents.to_string()).unwrap();
+        under(root.path(), "ab")
     }
 
-    #[test]
-    fn each_runtimes_files_are_read() {
-        let containerd = json!({ "annotations": {
-            "io.kubernetes.cri.sandbox-namespace": "shop",
-            "io.kubernetes.cri.sandbox-name": "web-7d9f8b6c5d-x2x4q",
-            "io.kubernetes.cri.container-name": "app",
-        }});
-        let kubelet = json!({
+    fn kubelet_labels() -> Value {
+        json!({
             "io.kubernetes.pod.namespace": "shop",
             "io.kubernetes.pod.name": "db-0",
             "io.kubernetes.container.name": "postgres",
-        });
-        let compose =
+        })
+    }
+
+    /// containerd's core/runtime/v2/bundle.go has the path, and internal/cri/annotations the keys.
+    #[test]
+    fn containerd_annotates_the_bundle() {
+        let pause = json!({ "annotations": {
+            "io.kubernetes.cri.container-type": "sandbox",
+            "io.kubernetes.cri.sandbox-namespace": "shop",
+            "io.kubernetes.cri.sandbox-name": "web-7d9f8b6c5d-x2x4q",
+        }});
+        let mut app = pause.clone();
+        app["annotations"]["io.kubernetes.cri.container-type"] = "container".into();
+        app["annotations"]["io.kubernetes.cri.container-name"] = "app".into();
+        for state in ["run/containerd", "run/k3s/containerd", "run/k0s/containerd"] {
+            let path = format!("{state}/io.containerd.runtime.v2.task/k8s.io/ab/config.json");
+            assert_eq!(name_from(&path, app.clone()).unwrap(), "shop/web/app");
+            assert_eq!(name_from(&path, pause.clone()).unwrap(), "shop/web/POD");
+            assert_eq!(name_from(&path, json!([1])), None);
+        }
+    }
+
+    /// CRI-O's server/container_create.go has the path, and internal/factory/container the keys.
+    #[test]
+    fn cri_o_copies_the_kubelets_labels_into_the_bundle() {
+        let path = "run/containers/storage/overlay-containers/ab/userdata/config.json";
+        let config = json!({ "annotations": kubelet_labels() });
+        assert_eq!(name_from(path, config).unwrap(), "shop/db/postgres");
+    }
+
+    /// Docker's daemon/container/container.go has the file.
+    #[test]
+    fn docker_keeps_labels_and_a_name() {
+        let of_image =
             json!({ "com.docker.compose.project": "shop", "com.docker.compose.service": "web" });
-        let docker = |labels| json!({ "Name": "/cache", "Config": { "Labels": labels } });
-        let podman =
-            json!([{ "id": "cd", "names": ["other"] }, { "id": "ab", "names": ["systemd-web"] }]);
-        for (path, contents, name) in [
-            (OCI_CONFIGS[0], containerd, Some("shop/web/app")),
-            (OCI_CONFIGS[2], json!({ "annotations": kubelet }), Some("shop/db/postgres")),
-            (DOCKER_CONFIG, docker(kubelet), Some("shop/db/postgres")),
-            (DOCKER_CONFIG, docker(compose), Some("shop/web")),
-            (DOCKER_CONFIG, docker(Value::Null), Some("cache")),
-            (PODMAN_LIST, podman, Some("systemd-web")),
-            (OCI_CONFIGS[0], json!([1]), None),
+        let mut composed = of_image.clone();
+        composed["com.docker.compose.oneoff"] = "False".into();
+        for (labels, name) in [
+            (kubelet_labels(), "shop/db/postgres"),
+            (composed, "shop/web"),
+            (json!({ "com.docker.swarm.service.name": "shop_web" }), "shop_web"),
+            (of_image, "cache"),
+            (Value::Null, "cache"),
         ] {
-            let root = tempfile::tempdir().unwrap();
-            let path = root.path().join(path.replace("ID", "ab"));
-            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-            std::fs::write(&path, contents.to_string()).unwrap();
-            assert_eq!(under(root.path(), "ab").as_deref(), name, "{contents}");
+            let config = json!({ "ID": "ab", "Name": "/cache", "Config": { "Labels": labels } });
+            let path = "var/lib/docker/containers/ab/config.v2.json";
+            assert_eq!(name_from(path, config).unwrap(), name);
+        }
+    }
+
+    /// The lists are those of containers.go in its storage library.
+    #[test]
+    fn podman_lists_its_containers() {
+        for path in [
+            "var/lib/containers/storage/overlay-containers/containers.json",
+            "var/lib/containers/storage/overlay-containers/volatile-containers.json",
+            "run/containers/storage/overlay-containers/volatile-containers.json",
+        ] {
+            let [other, ours] = [("cd", "db"), ("ab", "web")]
+                .map(|(id, name)| json!({ "id": id, "names": [name], "layer": "ef" }));
+            assert_eq!(name_from(path, json!([other, ours])).unwrap(), "web");
+            assert_eq!(name_from(path, json!([other])), None);
         }
     }
 }

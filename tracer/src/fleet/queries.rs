@@ -16,6 +16,7 @@ const DAEMON: &str = "nmt_daemon_info";
 const SAME_HOST: &str = "on (job, instance)";
 /// How long a daemon that is down is still known by its host name.
 const MEMORY: &str = "1d";
+const RETRIES: usize = 3;
 const GROWERS: usize = 5;
 const HISTORY_STEPS: f64 = 240.0;
 
@@ -31,6 +32,26 @@ const SIZES: [(&str, Field); 4] = [
 /// Of every service, or of the one named.
 pub fn summarise(server: &Prometheus, since: Duration, service: Option<&str>) -> Result<Summary> {
     let at = server.now()?;
+    // A scrape's samples bear the time of its start, but appear at its end. If one brought a host up
+    // or down between our queries, their answers are of different hosts.
+    let mut summary = summarise_at(server, at, since, service)?;
+    for _ in 0..RETRIES {
+        let hosts = server.instant(&format!("count({DAEMON})"), at)?;
+        if hosts.first().map_or(0, Series::amount) == summary.hosts_up {
+            return Ok(summary);
+        }
+        summary = summarise_at(server, at, since, service)?;
+    }
+    summary.notices.push("Hosts came or went meanwhile, so the figures may not agree.".into());
+    Ok(summary)
+}
+
+fn summarise_at(
+    server: &Prometheus,
+    at: f64,
+    since: Duration,
+    service: Option<&str>,
+) -> Result<Summary> {
     let services = Services::find(server, at, since.as_secs(), service)?;
     let mut ask = Queries { server, at, span: None, services };
     let mut summary = Summary {

@@ -240,4 +240,7 @@ pub struct Placement {
     pub cgroup: Option<String>,
     pub unit: Option<String>,
     pub container: Option<String>,
+    /// The container's name, which is the same for its replicas and after its restarts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload: Option<String>,
 }

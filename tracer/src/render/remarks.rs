@@ -28,6 +28,14 @@ pub(crate) fn fate(process: &Process) -> String {
     }
 }
 
+/// ` in container NAME`, or nothing. A container whose name is not known goes by its short id.
+pub(crate) fn in_container(process: &Process) -> String {
+    let name = process.placement.as_ref().and_then(|placement| {
+        placement.workload.clone().or(placement.container.as_ref().map(|id| format!("{id:.12}")))
+    });
+    name.map(|name| format!(" in container {name}")).unwrap_or_default()
+}
+
 /// What is traced and at what cost, by topic.
 pub fn facts(process: &Process) -> impl Iterator<Item = (&'static str, String)> {
     let allocators = (!process.allocators.is_empty()).then(|| process.allocators.join(", "));

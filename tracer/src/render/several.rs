@@ -157,5 +157,6 @@ pub fn heading(tree: &Tree) -> String {
         (None, None) => "not read yet".into(),
     };
     let others = total.members.len() - 1;
-    format!("{} ({}) and {others} more: {size}", root.comm, root.pid)
+    let place = super::remarks::in_container(root);
+    format!("{} ({}){place} and {others} more: {size}", root.comm, root.pid)
 }

@@ -9,7 +9,7 @@ export PATH=/bin
 
 mount -t proc proc /proc
 depmod
-modprobe -a virtio_pci 9pnet_virtio 9p 2> /dev/null || true
+modprobe -a virtio_pci 9pnet_virtio 9p overlay 2> /dev/null || true
 # Two disks of 64 MB, to swap to and to cache.
 modprobe brd rd_nr=2 rd_size=65536
 mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host

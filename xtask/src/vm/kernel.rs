@@ -21,14 +21,16 @@ pub const KERNELS: &[Kernel] = &[
     Kernel { series: "6.12", package: "linux-image-6.12-amd64" },
 ];
 
-/// Leaves `vmlinuz`, and in `root` the modules for 9p over virtio, those that they need, and the RAM disk.
+/// Leaves `vmlinuz`, and in `root` the modules for 9p over virtio, those that they need, the RAM disk
+/// and overlayfs.
 const UNPACK: &str = r#"
 apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$1"
 dpkg-deb --extract ./*.deb full
 mv full/boot/vmlinuz-* vmlinuz
 mkdir root
 (cd full && find lib/modules -type f \( -name '9p*' -o -name 'netfs*' -o -name 'fscache*' \
-    -o -name 'brd.*' -o -path '*/drivers/virtio/*' \) -exec cp --parents -t ../root {} +)
+    -o -name 'brd.*' -o -name 'overlay.*' -o -path '*/drivers/virtio/*' \) \
+    -exec cp --parents -t ../root {} +)
 find root -name '*.xz' -exec busybox unxz {} +
 rm -r full ./*.deb"#;
 

@@ -6,11 +6,12 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nmt_trace_tests::{GUEST_MARK, target_dir, workspace_root};
 
 use crate::build::{self, Built};
 use crate::setup;
+use crate::shell::quote;
 use kernel::{KERNELS, pack_initramfs};
 
 /// What the guests run: a suite, and its arguments. Ignored tests, which are for guests only, run too.
@@ -40,7 +41,7 @@ const TIME_LIMIT: &str = "20m";
 #[derive(clap::Args)]
 pub struct Args {
     /// Boot only this kernel
-    #[arg(long, value_parser = Vec::from_iter(KERNELS.iter().map(|kernel| kernel.series)))]
+    #[arg(long, value_parser = series())]
     kernel: Option<String>,
     /// Boot only the guests with this version of cgroups
     #[arg(long, value_name = "VERSION", value_parser = clap::value_parser!(u8).range(1..=2))]
@@ -50,6 +51,10 @@ pub struct Args {
     /// Arguments for that suite, such as part of a test's name
     #[arg(last = true, requires = "suite")]
     filters: Vec<String>,
+}
+
+pub fn series() -> Vec<&'static str> {
+    KERNELS.iter().map(|kernel| kernel.series).collect()
 }
 
 /// Installs QEMU and downloads the kernels.
@@ -108,9 +113,25 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
+/// Boots one guest whose pid 1 runs this shell command, and waits until it powers off.
+pub fn run_alone(series: &str, command: &str, log: &Path) -> Result<()> {
+    prepare()?;
+    let kernel = KERNELS.iter().find(|it| it.series == series).context("no such kernel")?;
+    for directory in ["vm", "subjects"] {
+        fs::create_dir_all(target_dir().join(directory))?;
+    }
+    let [workspace, target] =
+        [workspace_root(), &target_dir()].map(|path| quote(&path.to_string_lossy()));
+    let tests = quote(command);
+    let settings =
+        format!("workspace={workspace}\ntarget={target}\ntests={tests}\ncgroup_version=2\n");
+    eprintln!("xtask: Linux {series} is running; its console is {}", log.display());
+    boot(&kernel.fetch()?, &settings, log)?.wait()?;
+    Ok(())
+}
+
 /// The shell variables that init.sh reads.
 fn settings(built: &Built, suites: &[(&str, &str)]) -> Result<String> {
-    let quote = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
     let path = |path: &Path| quote(&path.to_string_lossy());
     let mut tests = format!("uname -r; cd {}/tests; failed=", path(workspace_root()));
     for (name, arguments) in suites {

@@ -20,7 +20,8 @@ pub fn lines(snapshot: &Snapshot, process: &Process, view: View) -> Vec<String> 
     let target = (!process.exited).then_some(process.pid);
     let mut screen = Screen::new(HEIGHT, screen::ending(snapshot, target));
     let (name, fate) = (&process.comm, remarks::fate(process));
-    let heading = format!("{name} ({}){fate}: {}", process.pid, size_and_growth(process));
+    let place = remarks::in_container(process);
+    let heading = format!("{name} ({}){place}{fate}: {}", process.pid, size_and_growth(process));
     let (label, parts) = where_memory_is(process);
     screen.add(cgroup::asked_for(snapshot), 0);
     screen.add([wrap("", &heading, 2), wrap(label, &parts, 2)].concat(), 0);
