@@ -72,7 +72,7 @@ fn run(seed: u64) -> (String, Value) {
     let mut stdout = Lines::new(process.child.stdout.take().unwrap());
     let mut stderr = Lines::new(process.child.stderr.take().unwrap());
     assert_eq!(stdout.read().as_deref(), Some("ready"), "seed {seed}");
-    let why = ["why", &process.pid().to_string(), "--duration", "1h", "--max-overhead", "off"];
+    let why = ["why", &process.pid().to_string(), "--duration", "1h", "--budget", "off"];
     let trace = match mode {
         Mode::Launched => None,
         Mode::Attached => Some(Trace::attach(process.pid(), &options)),

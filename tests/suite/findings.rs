@@ -16,7 +16,7 @@ fn why<const N: usize>(runs: [Run; N], duration: &str) -> [Report; N] {
         let mut subject = Service { file, case }.start(earlier_steps);
         let pid = subject.pid().to_string();
         // A loaded machine makes the probes seem to cost more.
-        let options = ["--duration", duration, "--format", "json", "--max-overhead", "off"];
+        let options = ["--duration", duration, "--format", "json", "--budget", "off"];
         let trace = Trace::start(nmt_trace().args(["why", &pid]).args(options));
         subject.resume();
         trace.wait()
@@ -196,15 +196,7 @@ fn workers_that_leak_alike_share_one_finding_on_one_screen() {
     let directory = tempfile::tempdir().unwrap();
     let saved = directory.path().join("why.json");
     let mut why = nmt_trace();
-    why.args([
-        "why",
-        &subject.pid().to_string(),
-        "--duration",
-        "8s",
-        "--max-overhead",
-        "off",
-        "-o",
-    ]);
+    why.args(["why", &subject.pid().to_string(), "--duration", "8s", "--budget", "off", "-o"]);
     let brief = stdout_of(why.arg(&saved));
     assert_fits(&brief, 60);
     assert!(brief.contains("in 3 processes") && !brief.contains("2. LEAK"), "{brief}");

@@ -76,7 +76,7 @@ fn a_signal_handler_that_interrupts_malloc_is_counted_exactly() {
 
 #[test]
 fn with_why_a_handler_on_a_stack_above_its_thread_lives_and_is_counted() {
-    let why = ["why", "--duration", "1h", "--max-overhead", "off"];
+    let why = ["why", "--duration", "1h", "--budget", "off"];
     let (books, made) = interrupted("stack_above", &why, true);
     assert_eq!((books.total("malloc.allocations"), books.lost()), (made, 0));
 }

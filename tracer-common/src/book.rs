@@ -47,6 +47,8 @@ pub struct Work {
     pub walk_nanos: u64,
     /// Frees of blocks that are not in the table.
     pub unknown_frees: u64,
+    /// Page faults that were looked at.
+    pub faults: u64,
 }
 
 pub const ENDED: u64 = 1 << 32;
@@ -75,6 +77,8 @@ pub struct Controls {
     pub flags: u64,
     /// An address in each file that has probes, or 0. The tracer must know at once if one is unmapped.
     pub probed_code: [u64; PROBED_FILES],
+    /// The number of the present burst, or 0 if malloc is traced without a break.
+    pub burst: u64,
 }
 
 /// Bits of [`Controls::flags`].
@@ -90,6 +94,8 @@ pub mod flag {
     pub const FORKS: u64 = 1 << 5;
     /// A frame beyond the owner's may tell what a JVM maps memory for.
     pub const JVM: u64 = 1 << 6;
+    /// Report runs of page faults.
+    pub const FAULTS: u64 = 1 << 7;
 }
 
 /// An executable file mapping that the layout may not know yet.

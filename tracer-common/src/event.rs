@@ -41,6 +41,13 @@ pub enum Kind {
     ProbedCodeUnmapped,
     /// For the runtime whose `FrameKind` is in `flags`, which gives the rest its meaning.
     Runtime,
+    /// In a burst: the block, nothing, and the burst's number.
+    Allocated,
+    /// In a burst: the block, nothing, the word before it, and the burst's number.
+    Freed,
+    /// The new pages that the thread has just written to in a row, so far. With a length of 0, one new
+    /// page, chosen by chance.
+    Touched,
 }
 
 /// In the flags of a `Map`: the file lives in RAM.
@@ -71,7 +78,8 @@ impl Event {
         use Kind::*;
         let mappings = [Map, Unmap, RemapBegin, RemapEnd, Undo, Protect, Brk, ShmAttach, ShmDetach];
         let others = [Claim, Code, Stack, Fork, Exec, Exit, ProbedCodeUnmapped, Runtime];
-        mappings.into_iter().chain(others).find(|&kind| kind as u32 == self.kind)
+        let of_bursts = [Allocated, Freed, Touched];
+        mappings.into_iter().chain(others).chain(of_bursts).find(|&kind| kind as u32 == self.kind)
     }
 }
 

@@ -45,6 +45,10 @@ pub const AGES: usize = 100;
 pub const SIZE_CLASSES: usize = 28;
 /// Ticks for which a site remembers its floor.
 pub const FLOORS: usize = 4;
+/// This many page faults in a row are taken for a large block.
+pub const PAGES_IN_A_RUN: u64 = 8;
+/// Of the other page faults, one in this many is reported.
+pub const FAULTS_PER_SAMPLE: u32 = 8;
 pub const MAX_SAMPLE_BYTES: u64 = 1 << 30;
 /// How deeply the tracer's pid namespace may be nested.
 pub const PID_NAMESPACE_DEPTH: u64 = 8;

@@ -18,9 +18,24 @@ pub mod syscall {
     pub const PKEY_MPROTECT: u64 = 329;
 }
 
+/// The error code of a page fault.
+pub mod fault {
+    const PRESENT: u64 = 1;
+    const WRITE: u64 = 2;
+    const USER_MODE: u64 = 4;
+
+    pub fn is_first_write(code: u64) -> bool {
+        code & (PRESENT | WRITE) == WRITE
+    }
+
+    pub fn is_in_user_mode(code: u64) -> bool {
+        code & USER_MODE != 0
+    }
+}
+
+pub const PAGE: u64 = 4096;
 const USER_CODE_64: u64 = 0x33;
 const ENOSYS: u64 = 38;
-pub const PAGE: u64 = 4096;
 pub const WORD: u64 = 8;
 /// The red zone, the saved context and the floating-point state take more than this.
 pub const SMALLEST_SIGNAL_FRAME: u64 = 1024;
@@ -62,6 +77,11 @@ impl Saved {
     /// The number stays after the call, while a signal is delivered; the result replaces `-ENOSYS`.
     pub fn awaits_result(self) -> bool {
         self.at(core::mem::offset_of!(pt_regs, rax)) == ENOSYS.wrapping_neg()
+    }
+
+    /// In `read`, `pread`, `readv`, `recvfrom` or `recvmsg`.
+    pub fn is_in_a_read(self) -> bool {
+        matches!(self.syscall_number(), 0 | 17 | 19 | 45 | 47) && self.is_64_bit()
     }
 
     /// 32-bit code numbers its system calls differently.

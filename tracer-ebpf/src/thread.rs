@@ -29,6 +29,7 @@ pub struct Thread {
     pub locked: Locked,
     /// Addresses around the last block that need no look at the mappings without an owner.
     pub settled: Settled,
+    pub run: PageRun,
     pub search: Search,
     pub frame: Frame,
     pub walk: Walk,
@@ -53,8 +54,24 @@ pub struct Call {
     pub size: u64,
     /// A return probe has replaced the return address.
     pub diverted: u64,
-    /// The ledger in which the call began.
-    pub ledger: u64,
+    /// The ledger and the burst in which the call began.
+    pub period: u64,
+}
+
+/// The new pages that one function has written to in a row.
+#[derive(Default)]
+#[repr(C)]
+pub struct PageRun {
+    pub start: u64,
+    pub end: u64,
+    pub sp: u64,
+    /// The time of its last fault.
+    pub at: u64,
+    pub faults: u64,
+    /// `faults` when the tracer was last told.
+    pub told: u64,
+    pub site: u64,
+    pub owner: Owner,
 }
 
 /// A heap call that was pending when another began outside of it.

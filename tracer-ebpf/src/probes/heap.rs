@@ -5,14 +5,14 @@ use aya_ebpf::macros::{uprobe, uretprobe};
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use tracer_common::book::{Book, Loss, flag};
 use tracer_common::event::Kind;
-use tracer_common::ledger::Block;
+use tracer_common::ledger::{Block, key};
 use tracer_common::owner::Owner;
 use tracer_common::probe::Call;
 use tracer_common::sampling;
 use tracer_common::table::{CLAIMED, UNKNOWN_WORDS};
 use tracer_common::unwind::Registers;
 
-use super::{pool, string};
+use super::{burst, pool, string};
 use crate::arch::{Hit, WORD};
 use crate::nesting::{self, relation};
 use crate::thread::{Settled, Thread, want};
@@ -24,7 +24,13 @@ fn on_release(context: ProbeContext) -> u32 {
     let hit = Hit::new(context.regs);
     let Some(book) = target::heap_book(hit.cookie) else { return 0 };
     let (pointer, mut block) = (hit.argument(0), Block::default());
-    if !hit.cookie.is(Call::Free) {
+    if burst::is_on(book) {
+        if let Some(thread) =
+            target::thread(book).filter(|_| hit.cookie.is(Call::Free) && pointer != 0)
+        {
+            burst::freed(book, thread, pointer);
+        }
+    } else if !hit.cookie.is(Call::Free) {
         pool::release(book, hit.cookie, pointer);
     } else if pointer != 0 && ledger::take(book, pointer, &mut block) {
         ledger::release(book, &block, false);
@@ -93,6 +99,9 @@ fn begin(hit: Hit, diverted: bool) -> Option<()> {
     let book = target::heap_book(hit.cookie)?;
     let thread = target::thread(book)?;
     let is_pool = hit.cookie.is(Call::PoolAllocate);
+    if is_pool && burst::is_on(book) {
+        return None;
+    }
     let slot = hit.return_slot();
     let pc = kernel::read_user(slot).unwrap_or(0);
     thread.walk.registers = Registers { pc, sp: slot + WORD, fp: hit.frame_pointer(), fp_slot: 0 };
@@ -102,13 +111,16 @@ fn begin(hit: Hit, diverted: bool) -> Option<()> {
     }
     let call = if is_pool { &mut thread.pool } else { &mut thread.heap };
     (call.slot, call.cookie, call.diverted) = (slot, hit.cookie, diverted.into());
-    (call.return_address, call.ledger) = (pc, book.controls.ledger);
+    (call.return_address, call.period) = (pc, period(book));
     (call.pointer, call.size) = request(hit);
     if is_pool {
         return Some(());
     }
     let has_old = thread.heap.pointer != 0 && !hit.cookie.is(Call::PosixMemalign);
-    if !(has_old && ledger::take(book, thread.heap.pointer, &mut thread.old_block)) {
+    if has_old && burst::is_on(book) {
+        thread.old_block.weight = 0;
+        burst::freed(book, thread, thread.heap.pointer);
+    } else if !(has_old && ledger::take(book, thread.heap.pointer, &mut thread.old_block)) {
         thread.old_block.weight = 0;
     } else if thread.heap.size == 0 {
         // It cannot fail, and may leave through `free`, where no exit is probed.
@@ -116,6 +128,12 @@ fn begin(hit: Hit, diverted: bool) -> Option<()> {
     }
     describe_new_block(book, thread);
     Some(())
+}
+
+/// A call that is pending from another period ended while the probes were out.
+#[inline(always)]
+fn period(book: &Book) -> u64 {
+    key(book.controls.ledger, book.controls.burst)
 }
 
 /// Deals with the pending call, for a new one at `slot`. Returns whether the new one is to be counted.
@@ -128,7 +146,7 @@ fn make_room(
     diverted: bool,
 ) -> bool {
     let pending = if is_pool { &thread.pool } else { &thread.heap };
-    if pending.ledger != book.controls.ledger {
+    if pending.period != period(book) {
         thread.suspended.call.slot = 0;
         return true;
     }
@@ -258,7 +276,7 @@ fn finish(hit: Hit) -> Option<()> {
     }
     if thread.heap.slot == slot {
         thread.heap.slot = 0;
-        if thread.heap.ledger == book.controls.ledger {
+        if thread.heap.period == period(book) {
             settle(book, thread, hit.result());
         }
         if thread.suspended.call.slot != 0 {
@@ -294,7 +312,10 @@ fn settle(book: &mut Book, thread: &mut Thread, result: u64) {
         if call.cookie.is(Call::Strdup) {
             string::measure(address, &mut new_block.size);
         }
-        ledger::acquire(book, address, new_block);
+        match burst::is_on(book) {
+            true => burst::allocated(book, thread, address),
+            false => ledger::acquire(book, address, new_block),
+        }
         claim_mapping(book, thread, address);
     }
 }

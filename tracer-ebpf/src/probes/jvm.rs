@@ -8,6 +8,7 @@ use tracer_common::jvm::{CLASS_NAME_BYTES, JvmCall, NameLayout};
 use tracer_common::ledger::{Flow, key};
 use tracer_common::owner::{Owner, mix};
 
+use super::burst;
 use crate::arch::Hit;
 use crate::kernel::read_user;
 use crate::maps::{JAVA_CLASSES, JVM_ARENAS, entry, entry_or_zeros};
@@ -31,10 +32,12 @@ fn owner(tag: u64) -> Owner {
 fn on_jvm_call(context: ProbeContext) -> u32 {
     let hit = Hit::new(context.regs);
     let Some(book) = target::heap_book(hit.cookie) else { return 0 };
-    if !is(hit, JvmCall::Tagged) {
+    if is(hit, JvmCall::Tagged) {
+        if let Some(thread) = target::thread(book) {
+            thread.tag = owner(hit.argument(0));
+        }
+    } else if !burst::is_on(book) {
         follow_arena(book, hit);
-    } else if let Some(thread) = target::thread(book) {
-        thread.tag = owner(hit.argument(0));
     }
     0
 }

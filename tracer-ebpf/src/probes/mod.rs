@@ -1,5 +1,7 @@
 //! The programs, by what they watch.
 
+mod burst;
+mod fault;
 mod heap;
 mod jvm;
 mod library;

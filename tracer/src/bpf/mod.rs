@@ -4,6 +4,7 @@
 
 mod btf;
 mod events;
+mod faults;
 mod growth;
 mod map;
 mod multi;

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result};
@@ -26,6 +26,12 @@ pub enum When {
     Return,
     /// At the entry, and at the return if the program then asks for that (Linux 6.13).
     Session,
+}
+
+impl When {
+    fn attach_type(self) -> u32 {
+        if self == Self::Session { SESSION } else { MULTI }
+    }
 }
 
 type Program = Arc<OnceLock<Result<OwnedFd, i32>>>;
@@ -76,6 +82,18 @@ impl Linked {
         loaded.values().filter_map(|it| it.get()?.as_ref().ok()).map(|fd| figure(fd.as_fd())).sum()
     }
 
+    /// Loads it on first use. The descriptor stays open for as long as `self` lives.
+    pub fn program(&self, name: &'static str, when: When) -> io::Result<RawFd> {
+        let attach_type = when.attach_type();
+        let program = self.loaded.lock().unwrap().entry((name, attach_type)).or_default().clone();
+        let errno = |error: io::Error| error.raw_os_error().unwrap_or(libc::ENOENT);
+        let program = program.get_or_init(|| self.load(name, attach_type).map_err(errno));
+        program
+            .as_ref()
+            .map(AsRawFd::as_raw_fd)
+            .map_err(|&errno| io::Error::from_raw_os_error(errno))
+    }
+
     pub fn link(
         &self,
         name: &'static str,
@@ -85,17 +103,13 @@ impl Linked {
         pid: u32,
     ) -> io::Result<OwnedFd> {
         assert_ne!(pid, 0, "pid 0 would probe every process");
-        let attach_type = if when == When::Session { SESSION } else { MULTI };
-        let program = self.loaded.lock().unwrap().entry((name, attach_type)).or_default().clone();
-        let errno = |error: io::Error| error.raw_os_error().unwrap_or(libc::ENOENT);
-        let program = program.get_or_init(|| self.load(name, attach_type).map_err(errno));
-        let program = program.as_ref().map_err(|&errno| io::Error::from_raw_os_error(errno))?;
+        let (program, attach_type) = (self.program(name, when)?, when.attach_type());
         let (offsets, cookies): (Vec<u64>, Vec<u64>) =
             points.iter().map(|point| (point.file_offset, point.cookie)).unzip();
         // SAFETY: the path and both arrays outlive the call, and their length is given.
         unsafe {
             create(bpf_cmd::BPF_LINK_CREATE, |attr| {
-                attr.link_create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
+                attr.link_create.__bindgen_anon_1.prog_fd = program as u32;
                 attr.link_create.attach_type = attach_type;
                 let link = &mut attr.link_create.__bindgen_anon_3.uprobe_multi;
                 (link.path, link.pid) = (path.as_ptr() as u64, pid);

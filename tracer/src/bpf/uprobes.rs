@@ -12,6 +12,7 @@ use aya::Ebpf;
 use aya::programs::uprobe::{UProbeAttachLocation, UProbeAttachPoint, UProbeScope};
 use aya::programs::{ProbeKind, Program, UProbe};
 
+use super::faults::FaultHook;
 use super::multi::{Linked, When};
 use super::point::Point;
 
@@ -38,6 +39,21 @@ impl Links {
     pub fn extend(&mut self, later: Self) {
         self.0.extend(later.0);
     }
+
+    /// Removes them side by side. A link's breakpoints go at once, but then it waits for the kernel,
+    /// and meanwhile the other links would go on slowing the process.
+    pub(crate) fn remove_together(self) {
+        // Perf events have a link for each probe, and the kernel removes them one at a time.
+        const MOST_THREADS: usize = 16;
+        if self.0.len() <= MOST_THREADS {
+            std::thread::scope(|scope| {
+                for link in self.0 {
+                    // A thread that cannot start drops its link here.
+                    _ = std::thread::Builder::new().spawn_scoped(scope, move || drop(link));
+                }
+            });
+        }
+    }
 }
 
 pub struct Uprobes {
@@ -46,6 +62,7 @@ pub struct Uprobes {
     loaded_by_aya: Mutex<Vec<OwnedFd>>,
     linked: Option<Linked>,
     return_programs: HashSet<String>,
+    faults: FaultHook,
 }
 
 impl Uprobes {
@@ -56,7 +73,12 @@ impl Uprobes {
         let return_programs =
             ebpf.programs().filter(is_for_returns).map(|it| it.0.into()).collect();
         let (ebpf, loaded_by_aya) = (Mutex::new(ebpf), Mutex::new(loaded));
-        Ok(Self { ebpf, loaded_by_aya, linked, return_programs })
+        Ok(Self { ebpf, loaded_by_aya, linked, return_programs, faults: FaultHook::default() })
+    }
+
+    /// Reports the page faults of each process whose flags ask for that.
+    pub(crate) fn watch_faults(&self) -> Result<Links> {
+        Ok(Links(vec![Box::new(self.faults.share(&self.ebpf)?)]))
     }
 
     /// Whether a forked child keeps paying for probes that it inherits but that are not for it.
@@ -81,6 +103,29 @@ impl Uprobes {
         self.linked.as_ref().filter(|_| scope.thread == scope.pid)
     }
 
+    /// Does the slow part of a program's first `attach`.
+    pub(crate) fn load(&self, name: &'static str, scope: Scope) -> Result<()> {
+        if let Some(linked) = self.linked_for(scope) {
+            linked.program(name, self.when(name)).with_context(|| format!("cannot load {name}"))?;
+            return Ok(());
+        }
+        let mut ebpf = self.ebpf.lock().unwrap();
+        let program: &mut UProbe = super::program(&mut ebpf, name)?.try_into()?;
+        if program.fd().is_err() {
+            program.load()?;
+            self.loaded_by_aya.lock().unwrap().push(program.fd()?.as_fd().try_clone_to_owned()?);
+        }
+        Ok(())
+    }
+
+    fn when(&self, name: &str) -> When {
+        match name {
+            SESSION_PROGRAM => When::Session,
+            _ if self.return_programs.contains(name) => When::Return,
+            _ => When::Entry,
+        }
+    }
+
     /// Runs a program of the kernel object at each point of `file`.
     pub fn attach(
         &self,
@@ -94,22 +139,14 @@ impl Uprobes {
             return Ok(links);
         }
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        self.load(name, scope)?;
         if let Some(linked) = self.linked_for(scope) {
-            let when = match name {
-                SESSION_PROGRAM => When::Session,
-                _ if self.return_programs.contains(name) => When::Return,
-                _ => When::Entry,
-            };
-            let link = linked.link(name, when, &CString::new(path)?, points, scope.pid);
+            let link = linked.link(name, self.when(name), &CString::new(path)?, points, scope.pid);
             links.0.push(Box::new(link.with_context(|| format!("cannot attach {name}"))?));
             return Ok(links);
         }
         let mut ebpf = self.ebpf.lock().unwrap();
         let program: &mut UProbe = super::program(&mut ebpf, name)?.try_into()?;
-        if program.fd().is_err() {
-            program.load()?;
-            self.loaded_by_aya.lock().unwrap().push(program.fd()?.as_fd().try_clone_to_owned()?);
-        }
         let thread = NonZeroU32::new(scope.thread).context("pid 0 is no process")?;
         for point in points {
             let location = UProbeAttachLocation::AbsoluteOffset(point.file_offset);

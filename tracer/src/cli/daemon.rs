@@ -57,7 +57,8 @@ struct GrowthArgs {
     /// How long an investigation lasts
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = values::duration)]
     investigate_for: Duration,
-    /// End an investigation early if probes take more of one core than this
+    /// The share of one core that an investigation may cost; a busy process is traced in bursts
+    #[arg(visible_alias = "budget")]
     #[arg(long, value_name = "PERCENT", default_value = "25%", value_parser = values::overhead)]
     investigate_overhead: Overhead,
 }

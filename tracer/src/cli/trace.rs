@@ -69,6 +69,10 @@ pub struct Args {
     /// Drop a process to the maps level if probes take more of one core than this, such as 5%
     #[arg(long, value_name = "PERCENT", default_value = "off", value_parser = values::overhead)]
     pub(super) max_overhead: Overhead,
+    /// Keep the probes' cost to each process under this share of one core, such as 2%: one that
+    /// allocates too fast for that is traced in bursts, and its malloc figures are estimates
+    #[arg(long, value_name = "PERCENT", default_value = "off", value_parser = values::overhead)]
+    pub(super) budget: Overhead,
     #[command(flatten)]
     pub(super) census: CensusArgs,
     #[command(flatten)]
@@ -125,7 +129,12 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     // The command is forked before there are threads, handlers or raised limits to inherit.
     let launch = launching.then(|| Launch::prepare(&args.command)).transpose()?;
     let interrupt = Interrupt::listen(launch.as_ref().map(Launch::pid))?;
-    let tracer = Tracer::start_with(config, args.risky_return_probes, args.engine.mmap_lock())?;
+    let tracer = Tracer::start_with(
+        config,
+        args.risky_return_probes,
+        args.engine.mmap_lock(),
+        args.budget.0,
+    )?;
     args.pid.iter().try_for_each(|&pid| tracer.attach(pid, plan))?;
     let command = launch.map(|launch| JobControl::around(|| tracer.launch(launch, plan)));
     let command = command.transpose()?;

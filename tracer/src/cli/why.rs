@@ -30,9 +30,9 @@ pub struct Args {
     /// How long to watch; Ctrl-C ends it early, and 0s looks only at what is there now
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration_or_zero)]
     duration: Duration,
-    /// Stop tracing a process's malloc if the probes take more of one core than this
+    /// The share of one core that the probes may cost a process; a busy one is traced in bursts
     #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = values::overhead)]
-    max_overhead: Overhead,
+    budget: Overhead,
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
@@ -51,7 +51,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     implied.engine.age_unit =
         (args.duration / 24).clamp(Duration::from_millis(250), Duration::from_secs(1));
     implied.duration = Some(args.duration);
-    implied.max_overhead = args.max_overhead;
+    implied.budget = args.budget;
     implied.census.time = Some(CENSUS_TIME);
     implied.output = args.output;
     implied.risky_return_probes = RiskyReturnProbes::Avoid;

@@ -29,7 +29,7 @@ const CENSUS_LIMITS: Limits = Limits {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
-    /// Probe time as a share of one core.
+    /// Probe time as a share of one core. A process that would cost more is traced in bursts.
     pub max_overhead: Option<f64>,
     pub duration: Duration,
     pub sample_bytes: u64,
@@ -54,7 +54,8 @@ impl Investigation {
             if plan.level < Level::Detail && watched.chosen_level.is_none() {
                 plan.level = Level::Detail;
                 plan.sample_bytes = Some(budget.sample_bytes);
-                plan.max_overhead = budget.max_overhead;
+                plan.max_overhead = None;
+                watch.tracer.set_budget(pid, budget.max_overhead);
             }
         });
         if let Err(error) = raised {
@@ -166,7 +167,8 @@ impl Investigation {
 
     fn step_down(&self, watch: &Watch) -> Result<()> {
         watch.replan(self.pid, |plan, watched| {
-            // After an overrun the process stays at maps: any uprobes would overrun again.
+            watch.tracer.set_budget(self.pid, None);
+            // After an overrun or a failure the process stays at maps: it would come again.
             if watched.chosen_level.is_none() {
                 let level = plan.level.min(watch.plan.level);
                 *plan = Plan { level, mapping_stacks: plan.mapping_stacks, ..watch.plan };
@@ -260,10 +262,7 @@ fn line_of(leak: &finding::Finding) -> String {
 fn why_at_maps(process: Option<&Process>, plan: Plan) -> String {
     let failed = process.is_some_and(|it| it.lost.contains_key("tracer_error"));
     match plan.max_overhead.filter(|_| !failed) {
-        Some(share) => format!(
-            "the process allocates too fast for the budget of {}% of a core",
-            (share * 1e4).round() / 1e2
-        ),
+        Some(share) => format!("the probes passed --max-overhead {}%", (share * 1e4).round() / 1e2),
         None => "tracing malloc failed, as the snapshot's notes explain".into(),
     }
 }
@@ -369,7 +368,7 @@ mod tests {
     fn a_failure_is_not_blamed_on_the_budget() {
         let plan = Plan { max_overhead: Some(0.05), ..Plan::default() };
         let failed = Process { lost: [("tracer_error".into(), 1)].into(), ..Process::default() };
-        assert!(why_at_maps(Some(&Process::default()), plan).contains("budget of 5% of a core"));
+        assert!(why_at_maps(Some(&Process::default()), plan).contains("--max-overhead 5%"));
         assert!(why_at_maps(Some(&failed), plan).contains("failed"));
     }
 }

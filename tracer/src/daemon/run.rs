@@ -51,7 +51,7 @@ pub(crate) fn run_with_security(
     http.set_nonblocking(true)?;
     let store = Store::open(&settings.state_dir, settings.state_bytes)?;
 
-    let tracer = Tracer::start_with(settings.engine, RiskyReturnProbes::Avoid, mmap_lock)?;
+    let tracer = Tracer::start_with(settings.engine, RiskyReturnProbes::Avoid, mmap_lock, None)?;
     let cgroups =
         Cgroups::new(discovery.cgroups(), settings.policy.window, settings.policy.min_growth)?;
     let watch = Arc::new(Watch::new(tracer.clone(), settings.plan, cgroups));

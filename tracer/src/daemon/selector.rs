@@ -152,7 +152,8 @@ pub(super) fn user_process_name(pid: u32) -> Option<String> {
     let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
     // A main thread that exits before the others is a zombie too.
     let ended = matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1;
-    (!ended && stat.flags & StatFlags::PF_KTHREAD.bits() == 0 && !is_our_fork(&stat)).then_some(stat.comm)
+    (!ended && stat.flags & StatFlags::PF_KTHREAD.bits() == 0 && !is_our_fork(&stat))
+        .then_some(stat.comm)
 }
 
 /// The tracer tries its probes on such a child. Watching it too would take its counts away.
@@ -234,7 +235,8 @@ mod tests {
     #[test]
     fn a_fork_of_ours_is_not_found() {
         nix::sys::prctl::set_name(c"nmt-own-fork").unwrap();
-        let selector = Selector { comm: vec![Glob::new("nmt-own-fork").unwrap()], ..Selector::default() };
+        let selector =
+            Selector { comm: vec![Glob::new("nmt-own-fork").unwrap()], ..Selector::default() };
         // SAFETY: the child only waits to be killed.
         let ForkResult::Parent { child } = unsafe { fork() }.unwrap() else {
             loop {

@@ -183,6 +183,7 @@ impl Watch {
         let mut former = None;
         let result = self.replan(pid, |plan, watched| {
             former = watched.chosen_level.replace(level);
+            self.tracer.set_budget(pid, None);
             *plan = Plan { level, mapping_stacks: plan.mapping_stacks, ..self.plan };
         });
         match &result {

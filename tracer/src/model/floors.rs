@@ -72,6 +72,13 @@ impl Floors {
         floors
     }
 
+    pub(crate) fn scaled(&self, factor: f64) -> Self {
+        let scale = |bytes: u64| (bytes as f64 * factor) as u64;
+        let spans =
+            self.spans.iter().map(|it| Span { floor: scale(it.floor), high: scale(it.high) });
+        Self { spans: spans.collect(), ..*self }
+    }
+
     pub(crate) fn ticks(&self) -> u64 {
         self.next_tick - self.first_tick
     }

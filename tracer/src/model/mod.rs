@@ -8,6 +8,7 @@ pub mod census;
 pub mod cgroup;
 pub(crate) mod code;
 pub mod diff;
+pub mod estimate;
 pub mod finding;
 pub mod findings;
 pub(crate) mod floors;

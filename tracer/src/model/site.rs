@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::code;
+use super::estimate::Estimate;
 use super::floors::FloorHistory;
 pub use super::frame::{Frame, Language};
 use super::usage::Usage;
@@ -35,13 +36,16 @@ pub struct Site {
     /// What the site held when the process's total of its kind, malloc or committed, was at its peak.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes_at_peak: Option<u64>,
-    /// Its code was recompiled or moved, and the parts were counted apart for a moment. Its true peak
-    /// may be higher.
+    /// Its true peak may be higher: it was traced in bursts, or its code was recompiled or moved and
+    /// the parts were counted apart for a moment.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub peak_is_lower_bound: bool,
     /// What the site gained and never gave back, after the first quarter of the trace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub growth_bytes: Option<u64>,
+    /// If its figures come from bursts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estimate: Option<Estimate>,
     /// Lets sites be judged together once their frames have names. It is not saved.
     #[serde(skip)]
     pub floors: Option<FloorHistory>,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 pub use super::builtin;
 use super::census::Census;
 use super::cgroup::Cgroup;
+use super::estimate::Bursts;
 use super::finding::Finding;
 use super::history::{Ages, SizeClass, Timeline};
 use super::host::HostMemory;
@@ -96,6 +97,9 @@ pub struct Process {
     /// The mean gap between samples, when malloc figures are estimates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sample_bytes: Option<u64>,
+    /// If the malloc figures are estimates because the process allocates too fast for its budget.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bursts: Option<Bursts>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost: Option<Cost>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -162,7 +166,7 @@ impl std::fmt::Display for Level {
 #[serde(rename_all = "lowercase")]
 pub enum MallocState {
     Exact,
-    /// Sampled.
+    /// Sampled, or traced in bursts.
     Estimated,
     /// As they stood when the probes were removed.
     Frozen,

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
+use crate::model::estimate::Bursts;
 use crate::model::findings::sharing;
 use crate::model::scale::human;
 use crate::model::snapshot::{Exit, Level, MallocState, Process, Snapshot};
@@ -74,7 +75,10 @@ pub fn caveats(process: &Process, now: Timestamp) -> Vec<String> {
             "Attached {late} after the process started: earlier blocks have no owner, and count under Allocator or Unknown.{remedy}"
         ));
     }
-    if let Some(at) =
+    if let Some(bursts) = &process.bursts {
+        let ago = span(elapsed(bursts.since, now));
+        caveats.push(format!("{} They leave out blocks from before the first burst, {ago} ago, and those that live under 200ms.", in_bursts(bursts)));
+    } else if let Some(at) =
         process.level_changed_at.filter(|_| process.malloc_state != MallocState::Untraced)
     {
         let ago = span(elapsed(at, now));
@@ -109,6 +113,15 @@ pub fn caveats(process: &Process, now: Timestamp) -> Vec<String> {
     caveats.extend(sharing::remarks(process));
     caveats.extend(process.notices.iter().cloned());
     caveats
+}
+
+pub(crate) fn in_bursts(bursts: &Bursts) -> String {
+    let (budget, traced) = ((bursts.budget * 1e4).round() / 1e2, bursts.traced_share * 100.0);
+    let plural = if bursts.count == 1 { "" } else { "s" };
+    format!(
+        "Malloc figures are estimates: to cost under {budget}% of a core, it was traced in {} burst{plural}, for {traced:.1}% of the time.",
+        bursts.count
+    )
 }
 
 /// What follows malloc figures that are not exact: ` (estimated)`.

@@ -22,6 +22,17 @@ const WITHOUT_SESSIONS: &[(&str, Hook)] = &[
     ("on_throwing_call", Hook::EntryWithExits),
 ];
 
+fn programs(kernel: &Kernel, scope: Scope) -> &'static [(&'static str, Hook)] {
+    if kernel.uprobes.has_sessions(scope) { WITH_SESSIONS } else { WITHOUT_SESSIONS }
+}
+
+/// The verifier takes its time, and no probe should be slowing the process meanwhile.
+pub fn load_programs(kernel: &Kernel, probes: &[Probe], scope: Scope) -> Result<()> {
+    let mut used =
+        programs(kernel, scope).iter().filter(|it| probes.iter().any(|probe| probe.hook == it.1));
+    used.try_for_each(|(program, _)| kernel.uprobes.load(program, scope))
+}
+
 /// The links come out in the opposite order, with `earlier` last.
 pub fn heap_probes(
     kernel: &Kernel,
@@ -30,8 +41,7 @@ pub fn heap_probes(
     scope: Scope,
     mut earlier: Links,
 ) -> Result<Links> {
-    let has_sessions = kernel.uprobes.has_sessions(scope);
-    for &(program, hook) in if has_sessions { WITH_SESSIONS } else { WITHOUT_SESSIONS } {
+    for &(program, hook) in programs(kernel, scope) {
         let points = points(probes, |it| it == hook);
         let mut links = kernel.uprobes.attach(program, file, &points, scope)?;
         links.extend(earlier);

@@ -61,10 +61,10 @@ impl KernelSide {
     pub fn apply(&mut self, shared: &Shared, effect: Effect) -> Result<Option<Job>> {
         let kernel = &shared.kernel;
         match effect {
-            Effect::Switch(Switches { flags, sample_bytes, execs, probed_code }) => {
+            Effect::Switch(Switches { flags, sample_bytes, burst, execs, probed_code }) => {
                 self.ledger.counts_blocks |= flags & flag::HEAP != 0;
                 self.book.control(|it| {
-                    (it.flags, it.sample_bytes) = (flags, sample_bytes);
+                    (it.flags, it.sample_bytes, it.burst) = (flags, sample_bytes, burst);
                     (it.execs, it.probed_code) = (execs, probed_code);
                 });
             }

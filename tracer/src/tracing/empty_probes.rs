@@ -18,7 +18,8 @@ impl EmptyProbes {
     pub fn attach(pid: u32) -> Result<Self> {
         let view = Target::open(pid)?.view().context("the process has exited")?;
         let config = Config { max_blocks: 1, max_sites: 1, ..Config::default() };
-        let shared = Shared::new(config, RiskyReturnProbes::Warn, MmapLockProbes::WhereCheap)?;
+        let shared =
+            Shared::new(config, RiskyReturnProbes::Warn, MmapLockProbes::WhereCheap, None)?;
         let (uprobes, scope) = (&shared.kernel.uprobes, Scope { pid, thread: view.thread });
         let mut links = Links::default();
         for mapping in view.mappings()?.iter().filter(|it| it.executable && it.is_file()) {

@@ -59,6 +59,12 @@ pub enum Job {
         scope: Scope,
     },
     AskRuntimes(Vec<RuntimeTask>),
+    /// The samples of bursts, and those of page faults.
+    ReadBlocks {
+        blocks: Vec<BlockToRead>,
+        runs: Vec<BlockToRead>,
+    },
+    WatchFaults,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +79,8 @@ pub enum JobKind {
     RemoveProbes,
     ClearChildren,
     Runtimes,
+    Blocks,
+    Faults,
 }
 
 impl Job {
@@ -88,6 +96,8 @@ impl Job {
             Self::RemoveProbes(_) => JobKind::RemoveProbes,
             Self::ClearChildren { .. } => JobKind::ClearChildren,
             Self::AskRuntimes(_) => JobKind::Runtimes,
+            Self::ReadBlocks { .. } => JobKind::Blocks,
+            Self::WatchFaults => JobKind::Faults,
         }
     }
 }
@@ -111,6 +121,11 @@ pub enum Outcome {
     Removed,
     ChildrenCleared,
     Runtimes(Vec<RuntimeAnswer>),
+    Blocks {
+        blocks: Vec<BlockContents>,
+        runs: Vec<BlockContents>,
+    },
+    WatchingFaults(Links),
     Failed(JobKind, Failure),
 }
 
@@ -200,6 +215,21 @@ pub struct Prepared {
 pub struct Placement {
     pub links: Links,
     pub scope: Scope,
+}
+
+pub struct BlockToRead {
+    /// Its address and the time of its birth tell one block from all others.
+    pub block: u64,
+    pub born: u64,
+    pub start: u64,
+    pub words: usize,
+}
+
+pub struct BlockContents {
+    pub block: u64,
+    pub born: u64,
+    /// None if they are in swap.
+    pub words: Option<Box<[u64]>>,
 }
 
 /// The work that is waiting for one runtime.

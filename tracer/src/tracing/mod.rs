@@ -50,7 +50,7 @@ const STOPPED: &str = "the tracer has stopped";
 /// What a probe hit costs on this machine. Loads the kernel side for the purpose.
 pub fn calibrate() -> Result<Calibration> {
     let config = Config { max_blocks: 64, max_sites: 1, ..Config::default() };
-    Shared::new(config, RiskyReturnProbes::Warn, MmapLockProbes::WhereCheap)?.calibration()
+    Shared::new(config, RiskyReturnProbes::Warn, MmapLockProbes::WhereCheap, None)?.calibration()
 }
 
 /// A handle on the tracer. Everything leaves the kernel when the last one is dropped.
@@ -65,15 +65,17 @@ struct Handle {
 
 impl Tracer {
     pub fn start(config: Config) -> Result<Self> {
-        Self::start_with(config, RiskyReturnProbes::Warn, MmapLockProbes::Never)
+        Self::start_with(config, RiskyReturnProbes::Warn, MmapLockProbes::Never, None)
     }
 
+    /// `budget` is the share of one core that the probes may cost each process.
     pub(crate) fn start_with(
         config: Config,
         return_probes: RiskyReturnProbes,
         mmap_lock: MmapLockProbes,
+        budget: Option<f64>,
     ) -> Result<Self> {
-        let shared = Arc::new(Shared::new(config, return_probes, mmap_lock)?);
+        let shared = Arc::new(Shared::new(config, return_probes, mmap_lock, budget)?);
         let (engine, thread) = Engine::spawn(shared.clone())?;
         Ok(Self(Arc::new(Handle { shared, engine, thread: Mutex::new(Some(thread)) })))
     }
@@ -115,6 +117,13 @@ impl Tracer {
         let changed =
             self.0.engine.ask(move |engine, reply| engine.processes.set_plan(pid, plan, reply));
         changed.with_context(|| format!("process {pid} is not traced"))?
+    }
+
+    /// It takes effect at the next change of level.
+    pub(crate) fn set_budget(&self, pid: u32, share: Option<f64>) {
+        self.0.engine.send(move |Engine { processes, .. }| {
+            processes.id_of(pid).and_then(|id| processes.step(id, |it, _| it.set_budget(share)));
+        });
     }
 
     /// The level is `maps` after a step down.

@@ -84,6 +84,8 @@ pub(crate) enum RiskyReturnProbes {
 pub(super) struct Settings {
     pub config: Config,
     pub risky_return_probes: RiskyReturnProbes,
+    /// The share of one core that each process's probes may cost, unless it is given another.
+    pub budget: Option<f64>,
     /// What the probes add to a system call that changes mappings.
     pub mapping_call_nanos: f64,
 }

@@ -29,6 +29,7 @@ impl Shared {
         config: Config,
         risky_return_probes: RiskyReturnProbes,
         mmap_lock: MmapLockProbes,
+        budget: Option<f64>,
     ) -> Result<Self> {
         // Each file of code and each perf probe holds a descriptor.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -40,7 +41,8 @@ impl Shared {
         let kernel = Arc::new(kernel);
         let ledgers = Ledgers::start(&kernel)?;
         let mapping_call_nanos = calibrate::mapping_call(&kernel, &ledgers)?;
-        let settings = Arc::new(Settings { config, risky_return_probes, mapping_call_nanos });
+        let settings =
+            Arc::new(Settings { config, risky_return_probes, budget, mapping_call_nanos });
         let (modules, pool, first_with_return_probes, calibration) = Default::default();
         Ok(Self { settings, kernel, ledgers, modules, pool, first_with_return_probes, calibration })
     }

@@ -100,7 +100,7 @@ impl Entrant {
                 self.trace = Some(Trace::attach(self.subject.pid(), options))
             }
             Contender::Why => {
-                let options = ["--format", "json", "--duration", "1h", "--max-overhead", "off"];
+                let options = ["--format", "json", "--duration", "1h", "--budget", "off"];
                 self.trace = Some(Trace::start(nmt_trace().args(["why", &pid]).args(options)));
             }
             Contender::Baseline(options) => {

@@ -96,8 +96,8 @@ fn exits_are_the_last_branches_where_the_result_is_known() {
     };
     let from = |result: &[Register]| Cookie::new(Call::Malloc as u8, result).with_at_ret();
     let (equal, unequal) = (4, 5);
-    // push %rbx; jmp +1; int3; mov %rdx,%rax; pop %rbx; ret
-    assert_exits("53 eb 01 cc 48 89 d0 5b c3", &[(1, from(&[Rdx]).with_pushed(8))]);
+    // push %rbx; je +0, which takes the entry's probe; jmp +1; int3; mov %rdx,%rax; pop %rbx; ret
+    assert_exits("53 74 00 eb 01 cc 48 89 d0 5b c3", &[(3, from(&[Rdx]).with_pushed(8))]);
     // push %rbx; jmp +1; int3; pop %rax; ret
     assert_exits("53 eb 01 cc 58 c3", &[(5, from(&[Rax]).with_stepped())]);
     // nop; je +2; inc %ecx; ret: both ways agree

@@ -130,6 +130,8 @@ impl<'a> Accounts<'a> {
             // Both ends of a growing queue are in the heap; only the newer was seen allocated.
             Some(_) if turns_over(group) => remainder.category.is_some(),
             Some(rising) => rising.doubt.is_some(),
+            // Too few samples name nobody.
+            None if group.estimate().is_some() => false,
             None => is_few_blocks(group) || !group.is_bounded(self.process),
         };
         (self.groups.iter())
@@ -141,5 +143,8 @@ impl<'a> Accounts<'a> {
 }
 
 pub(super) fn is_few_blocks(group: &Group) -> bool {
-    group.is_malloc() && (1..=4).contains(&group.blocks()) && group.bytes >= LEAST_GROWTH
+    group.is_malloc()
+        && group.estimate().is_none()
+        && (1..=4).contains(&group.blocks())
+        && group.bytes >= LEAST_GROWTH
 }

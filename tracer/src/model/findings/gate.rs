@@ -28,6 +28,7 @@ pub(crate) fn judge(processes: &[Process], limit: u64) -> Gate<'_> {
             MallocState::Untraced => "its allocator was not traced",
             MallocState::Partial => "one of its allocators was not traced",
             MallocState::Frozen => "malloc tracing was stopped",
+            _ if process.bursts.is_some() => "malloc was traced only in bursts",
             _ if !process.lost.is_empty() => "events were lost",
             _ => return None,
         };

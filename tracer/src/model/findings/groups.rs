@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::runtime::{self, Role};
 use super::trend::before_teardown;
 use crate::model::code::{self, Author};
+use crate::model::estimate::Estimate;
 use crate::model::finding::{Basis, Finding, FindingKind};
 use crate::model::site::{Frame, Site, SiteKind, Verdict};
 use crate::model::snapshot::{Process, builtin};
@@ -102,6 +103,13 @@ impl<'a> Group<'a> {
         self.members.iter().filter_map(|it| figure(it.1)).fold(0, u64::saturating_add)
     }
 
+    /// If its figures come from bursts.
+    pub fn estimate(&self) -> Option<Estimate> {
+        let estimates = self.members.iter().filter_map(|it| it.1.estimate);
+        // The short-lived blocks of its other sites say nothing about those that stay.
+        estimates.reduce(|sum, it| if it.samples == 0 { sum } else { sum.plus(it) })
+    }
+
     pub fn blocks(&self) -> u64 {
         self.sum(|site| site.usage.malloc.count)
     }
@@ -128,6 +136,8 @@ impl<'a> Group<'a> {
     /// It has levelled off, or it gives its memory back.
     pub fn is_bounded(&self, process: &Process) -> bool {
         let verdict = match &self.history {
+            // An estimate is too rough to explain growth away.
+            _ if self.estimate().is_some() => None,
             Some(history) => Some(history.floors.judge(history.tick, self.noise(process)).verdict),
             None => self.largest().verdict,
         };
@@ -150,7 +160,7 @@ impl<'a> Group<'a> {
             kind,
             bytes,
             category: Some(site.category.clone()),
-            basis: Basis::Traced,
+            basis: site.estimate.map_or(Basis::Traced, |it| it.basis),
             frame: self.frame().cloned(),
             stack: if self.role.names_a_cause() { site.stack.clone() } else { Vec::new() },
             sites: self.members.iter().map(|it| it.0).collect(),

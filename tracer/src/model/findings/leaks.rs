@@ -7,7 +7,8 @@ use super::rising::Rising;
 use super::runtime::{self, Role};
 use super::trend::Trend;
 use crate::model::code;
-use crate::model::finding::{Finding, FindingKind};
+use crate::model::estimate::Estimate;
+use crate::model::finding::{Basis, Finding, FindingKind};
 use crate::model::scale::human;
 use crate::model::site::Language;
 use crate::model::snapshot::{Process, builtin};
@@ -75,7 +76,8 @@ fn sentence(Rising { group, bytes_per_hour, duration, .. }: &Rising) -> String {
     let library = folded.callee.filter(|_| folded.calls_library && what.is_empty());
     let through = library.map(|it| format!(", through {}", code::place(it))).unwrap_or_default();
     let (size, pace) = (human(group.bytes), pace(*duration, *bytes_per_hour));
-    format!("{} kept {size}{what}{pace}{through}.", group.place())
+    let about = if group.estimate().is_some() { "about " } else { "" };
+    format!("{} kept {about}{size}{what}{pace}{through}.", group.place())
 }
 
 fn is_direct_buffer(group: &Group) -> bool {
@@ -90,6 +92,7 @@ fn evidence(process: &Process, leak: &Rising) -> String {
     }
     let (kept, made) = (group.blocks(), group.sum(|site| site.usage.malloc.allocations));
     match kept {
+        _ if let Some(estimate) = group.estimate() => text = from_samples(process, estimate),
         _ if group.noise(process) != 0 => text += "; sizes are estimates",
         0 => {}
         1 => text += "; it is one block that keeps being enlarged",
@@ -103,6 +106,22 @@ fn evidence(process: &Process, leak: &Rising) -> String {
             ". A cache that is still filling, or garbage not yet collected, would look the same."
         }
         false => ". A cache that is still filling would look the same.",
+    }
+}
+
+fn from_samples(process: &Process, estimate: Estimate) -> String {
+    let Estimate { samples, low_bytes, high_bytes, .. } = estimate;
+    let range = format!("{} to {}", human(low_bytes), human(high_bytes));
+    match estimate.basis {
+        Basis::Faults => format!(
+            "It was the first to write to these pages in {samples} samples of page faults; other code may have allocated them"
+        ),
+        _ if process.bursts.is_some_and(|it| it.scaled_to_growth) => format!(
+            "{samples} of its blocks, sampled in bursts, are still there; their share of the heap's growth is {range}"
+        ),
+        _ => format!(
+            "{samples} of its blocks, sampled in bursts, are still there; they stand for {range}"
+        ),
     }
 }
 

@@ -59,6 +59,9 @@ pub fn why_none(process: &Process) -> String {
     let limit = match process.malloc_state {
         MallocState::Frozen => " Malloc tracing was stopped early, so a slow leak could be missed.",
         MallocState::Untraced => " Malloc was not traced, so a slow leak could be missed.",
+        _ if process.bursts.is_some() => {
+            " Malloc was traced in bursts, so a slow leak could be missed."
+        }
         _ if process.level < Level::Detail => " Only --level detail can see a slow leak.",
         _ if process.exited => "",
         _ => " If it grows only now and then, watch for longer or under load.",
@@ -69,7 +72,8 @@ pub fn why_none(process: &Process) -> String {
             let groups = groups::of(process);
             let holders = groups
                 .iter()
-                .filter(|it| it.role.names_a_cause() && it.bytes.abs_diff(rise) <= rise / 4);
+                .filter(|it| it.role.names_a_cause() && it.estimate().is_none())
+                .filter(|it| it.bytes.abs_diff(rise) <= rise / 4);
             let holder = holders.min_by_key(|it| it.bytes.abs_diff(rise));
             let holder = holder.map(|it| format!(", about as much as {} holds", it.place()));
             format!(

@@ -39,7 +39,9 @@ impl<'a> Peak<'a> {
         let total = &process.total.usage;
         let groups = || groups.iter().filter(|group| group.is_malloc() == is_malloc);
         let (bytes, live) = match is_malloc {
-            true if process.malloc_state == MallocState::Frozen => return None,
+            true if process.malloc_state == MallocState::Frozen || process.bursts.is_some() => {
+                return None;
+            }
             true => total.malloc.peak_bytes.zip(total.malloc.bytes)?,
             false => (total.mmap.peak_committed, total.mmap.committed),
         };

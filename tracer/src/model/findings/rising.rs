@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::groups::Group;
 use super::runtime::{self, Collections, Role};
-use super::trend::{Trend, at_rate};
+use super::trend::{Trend, at_rate, per_hour};
 use crate::model::floors::Span;
 use crate::model::site::{Language, Verdict};
 use crate::model::snapshot::Process;
@@ -79,6 +79,12 @@ fn whole_heap_rises(process: &Process) -> bool {
 
 fn whole<'a>(process: &Process, group: &Group<'a>) -> Option<Rising<'a>> {
     let history = group.history.as_ref()?;
+    if let Some(estimate) = group.estimate() {
+        let duration = estimate.gains_for()?;
+        let bytes_per_hour = per_hour(group.bytes, duration);
+        let doubt = estimate.has_levelled_off().then_some(Doubt::Filling);
+        return Some(Rising { group: group.clone(), bytes_per_hour, duration, doubt });
+    }
     let (rise, bytes_per_hour) = history.floors.rise(history.tick, group.noise(process))?;
     Some(Rising {
         group: group.clone(),

@@ -132,6 +132,12 @@ fn in_category(process: &Process, category: Option<&str>) -> (String, &'static s
             "Run a build that has symbols, or name the allocator's functions in a `--rules` file."
                 .into(),
         ),
+        (Some(builtin::ALLOCATOR) | None, _) if process.bursts.is_some() => (
+            "it allocates too fast to be traced without a break, and the bursts sampled too few of the blocks that stay",
+            format!(
+                "Watch for longer or at a higher cost, as with `nmt-trace why {pid} --duration 5m --budget 10%`."
+            ),
+        ),
         _ if !process.lost.is_empty() => (
             "events were lost, so some blocks have no owner",
             "Trace again with a larger `--max-blocks` or `--max-sites`, or with `--sample-bytes`."

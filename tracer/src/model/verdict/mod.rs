@@ -1,11 +1,14 @@
 //! Tells a leak from a cache by the floor of a site's live bytes. docs/leaks.md gives the method.
 
+mod bursts;
+mod judgement;
 mod rise;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
+pub use self::judgement::Judgement;
 pub(crate) use self::rise::MIN_SPANS;
 use self::rise::Rise;
 use super::floors::Span;
@@ -14,13 +17,6 @@ use super::scale::human;
 use super::site::{Site, SiteKind, Verdict};
 use super::snapshot::{Process, builtin};
 use super::words::span;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Judgement {
-    pub verdict: Verdict,
-    pub evidence: String,
-    pub leak_bytes_per_hour: Option<u64>,
-}
 
 impl Floors {
     /// The rise of the floor, if it is steady enough for a leak, and its rate in bytes an hour.
@@ -161,5 +157,5 @@ pub fn may_be_turnover(process: &Process) -> bool {
     if let Some((first, last)) = resident().next().zip(resident().next_back()) {
         total = total.max(i128::from(last) - i128::from(first));
     }
-    process.late_attach && half > 0 && -allocator > half && total < half
+    process.late_attach && process.bursts.is_none() && half > 0 && -allocator > half && total < half
 }

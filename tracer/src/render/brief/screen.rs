@@ -53,6 +53,7 @@ impl Screen {
 /// What limits the answer, the weightiest first. That the attach was late goes without saying.
 pub fn notes(process: &Process) -> Vec<String> {
     let estimates = process.sample_bytes.map(|_| "Malloc figures are estimates.".to_owned());
+    let estimates = process.bursts.as_ref().map(remarks::in_bursts).or(estimates);
     let partial = process.census.iter().filter(|census| !census.complete);
     remarks::losses(process)
         .into_iter()

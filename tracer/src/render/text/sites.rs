@@ -141,6 +141,9 @@ fn list<'a>(
         }
         stack(page, site, 0, usize::MAX);
         figures(page, site, &usage);
+        if let Some(estimate) = site.estimate.filter(|it| it.samples != 0 && !page.is_diff) {
+            page.item(&format!(" (likely {})", estimate.range()));
+        }
         if has_too_few_samples(process, site) {
             page.item(&format!(" ({TOO_FEW} to rely on these figures)"));
         }

@@ -90,7 +90,8 @@ impl Engine {
     fn run(mut self, commands: mpsc::Receiver<mailbox::Command<Self>>) {
         let (shared, mut last_poll) = (self.processes.shared.clone(), Instant::now());
         while !self.is_stopping {
-            shared.kernel.inbox.wait(POLL_EVERY.saturating_sub(last_poll.elapsed()));
+            let to_poll = POLL_EVERY.saturating_sub(last_poll.elapsed());
+            shared.kernel.inbox.wait(to_poll.min(self.processes.time_to_next_timer()));
             // Taken first, so that each comes after all the events that happened before it.
             let due = Vec::from_iter(commands.try_iter());
             if last_poll.elapsed() < POLL_EVERY {
@@ -100,6 +101,7 @@ impl Engine {
                 self.poll();
             }
             due.into_iter().for_each(|command| command(&mut self));
+            self.processes.run_timers();
             self.close_finished();
             self.answer_snapshots();
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
@@ -34,6 +35,8 @@ pub struct Processes {
     last_id: Id,
     /// Those that have ended, and whose last figures can be drawn up.
     pub finished: Vec<Id>,
+    /// When each process that has a budget must next be advanced.
+    timers: BTreeMap<Id, u64>,
     deliver: Arc<dyn Fn(Delivery) + Send + Sync>,
 }
 
@@ -58,8 +61,8 @@ impl Processes {
         let deliver = Arc::new(move |delivery| {
             mailbox.send(|owner: &mut T| owner.as_mut().on_outcome(delivery));
         });
-        let (entries, by_pid, last_id, finished) = Default::default();
-        Self { shared, entries, by_pid, last_id, finished, deliver }
+        let (entries, by_pid, last_id, finished, timers) = Default::default();
+        Self { shared, entries, by_pid, last_id, finished, timers, deliver }
     }
 
     pub fn id_of(&self, pid: u32) -> Option<Id> {
@@ -140,6 +143,18 @@ impl Processes {
         }
     }
 
+    pub fn time_to_next_timer(&self) -> Duration {
+        let next = self.timers.values().min();
+        next.map_or(Duration::MAX, |at| Duration::from_nanos(at.saturating_sub(now_nanos())))
+    }
+
+    pub fn run_timers(&mut self) {
+        let now = now_nanos();
+        for (id, _) in Vec::from_iter(self.timers.extract_if(.., |_, at| *at <= now)) {
+            self.step(id, |_, _| ());
+        }
+    }
+
     fn sweep_if_due(&mut self, id: Id) {
         if let Some(entry) = self.entries.get(&id).filter(|it| it.traced.needs_sweep()) {
             let table = LedgerSites(self.shared.clone(), entry.kernel.ledger());
@@ -163,6 +178,10 @@ impl Processes {
     fn follow_up(&mut self, id: Id, mut step: Step) {
         let Some(entry) = self.entries.get_mut(&id) else { return };
         entry.traced.advance(&mut step);
+        match entry.traced.due_at() {
+            Some(at) => self.timers.insert(id, at),
+            None => self.timers.remove(&id),
+        };
         let mut error = None;
         for effect in step.effects {
             match entry.kernel.apply(&self.shared, effect) {

@@ -9,6 +9,13 @@ use crate::tracing::settings::Calibration;
 
 const WINDOW_NANOS: u64 = 1_000_000_000;
 
+/// About what the look at one page fault costs. It is too little to measure beside the fault itself.
+const FAULT_NANOS: u64 = 150;
+
+pub fn fault_nanos(book: &Book) -> u64 {
+    book.work.iter().map(|it| it.faults).sum::<u64>() * FAULT_NANOS
+}
+
 pub struct Meter {
     began: u64,
     mapping_call_nanos: f64,
@@ -29,7 +36,7 @@ impl Meter {
         let hits = quick as f64 * self.calibration.quick_nanos
             + stepped as f64 * self.calibration.stepped_nanos
             + book.calls_started as f64 * self.mapping_call_nanos;
-        let cpu_nanos = hits as u64 + sum(|it| it.walk_nanos);
+        let cpu_nanos = hits as u64 + fault_nanos(book) + sum(|it| it.walk_nanos);
         Cost {
             probe_hits: quick + stepped + book.calls_started,
             cpu_nanos,

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::model::estimate::Estimate;
 use crate::model::floors::Floors;
 use crate::model::regions::Source;
 use crate::model::site::SiteKind;
@@ -18,6 +19,7 @@ pub struct Counted<'a> {
     pub floors: Option<Cow<'a, Floors>>,
     /// Changes smaller than this may come from sampling.
     pub noise: u64,
+    pub estimate: Option<Estimate>,
 }
 
 impl Counted<'_> {
@@ -51,6 +53,7 @@ impl Counted<'_> {
 
     fn add(&mut self, other: &Self) {
         self.usage.add_current(&other.usage);
+        self.estimate = self.estimate.zip(other.estimate).map(|(sum, more)| sum.plus(more));
         self.peak_at_most = self.peak_at_most.saturating_add(other.peak_at_most);
         self.bytes_at_peak = self.bytes_at_peak.saturating_add(other.bytes_at_peak);
         let (own, other) = (&mut self.usage.mmap, other.usage.mmap);
@@ -93,6 +96,7 @@ mod tests {
             bytes_at_peak: 0,
             floors: Some(Cow::Owned(floors)),
             noise: 0,
+            estimate: None,
         }
     }
 

@@ -24,6 +24,7 @@ pub enum Heap {
 pub struct HeapFigures {
     pub level: Level,
     pub sample_bytes: Option<u64>,
+    pub first_tick: u64,
     pub history: HeapHistory,
     pub cross_check: CrossCheck,
     /// The book's count when these figures began.
@@ -36,6 +37,7 @@ impl Heap {
         Self::Live(Box::new(HeapFigures {
             level: plan.level,
             sample_bytes: plan.sample_bytes,
+            first_tick: tick,
             history: HeapHistory::starting_at(tick),
             cross_check: CrossCheck::default(),
             unknown_frees_before,

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use tracer_common::book::flag;
 use tracer_common::limits::PROBED_FILES;
 
+use super::budget::{Budget, end_bursts};
+use super::bursts::{Bursts, Faults, Moment};
 use super::cost::Meter;
 use super::heap::Heap;
 use super::losses::Missed;
@@ -38,6 +40,7 @@ pub struct Tracing {
     pub borrows_memory: bool,
     pub probes: Probes,
     pub meter: Meter,
+    pub budget: Budget,
     /// Why the plan could not be carried out, until whoever asked for it has been told.
     pub refusal: Option<String>,
     /// The thread that the probes hung on has ended, and nothing counts until they are on another.
@@ -47,13 +50,14 @@ pub struct Tracing {
 }
 
 impl Tracing {
-    pub fn new(plan: Plan, held: bool, meter: Meter) -> Self {
+    pub fn new(plan: Plan, held: bool, meter: Meter, budget: Budget) -> Self {
         Self {
             plan,
             held,
             borrows_memory: false,
             probes: Probes::default(),
             meter,
+            budget,
             refusal: None,
             moves_probes: false,
             switches: None,
@@ -83,6 +87,7 @@ impl Tracing {
         }
         if changes_level || ends_stacks && matches!(program.heap, Heap::Off) {
             program.heap = Heap::Closing;
+            end_bursts(step, program);
             self.remove_probes(step);
         }
         program.runtimes.poll_all(None);
@@ -91,6 +96,7 @@ impl Tracing {
     /// Removes the probes, and leaves the malloc figures as they stand.
     pub fn step_down(&mut self, step: &mut Step, program: &mut Program, why: String) {
         self.remove_probes(step);
+        end_bursts(step, program);
         self.plan.level = Level::Maps;
         if program.heap.is_live() {
             step.effects.push(Effect::DiscardBlocks);
@@ -117,6 +123,8 @@ impl Tracing {
 
     pub fn on_probed_thread_ended(&mut self, step: &mut Step, program: &mut Program) {
         self.remove_probes(step);
+        let now = self.moment(step);
+        program.bursts.iter_mut().for_each(|it| it.break_off(now));
         if program.heap.is_live() {
             self.moves_probes = true;
             program.losses.add(Missed::ProbedThreadEnded, 1);
@@ -160,15 +168,21 @@ impl Tracing {
     pub fn check_cost(&mut self, step: &mut Step, program: &mut Program) {
         let share = self.meter.recent_share(step.now.nanos, &step.book);
         if let Some(limit) = self.plan.max_overhead.filter(|&limit| share > limit) {
+            if self.budget.share.is_some_and(|budget| budget <= limit) {
+                return self.budget.spend_all();
+            }
             let limit = limit * 100.0;
             let why = format!(
                 "Tracing overhead passed {limit}% of a core, so the level dropped to maps."
             );
             step.warn(why.clone());
             self.step_down(step, program, why);
-        } else if share > COSTLY && !std::mem::replace(&mut self.has_warned_of_cost, true) {
+        } else if share > COSTLY
+            && self.budget.share.is_none()
+            && !std::mem::replace(&mut self.has_warned_of_cost, true)
+        {
             step.warn(format!(
-                "the probes cost over {:.0}% of a core; --level maps places none, and --max-overhead 5% steps down to it when needed",
+                "the probes cost over {:.0}% of a core; --budget 5% traces in bursts instead, and --level maps places none",
                 COSTLY * 100.0
             ));
         }
@@ -188,7 +202,11 @@ impl Tracing {
             program.preparations.start();
             step.start(Job::Prepare { for_probes: self.plan.level != Level::Maps });
         }
-        if self.wants_heap(program) || program.heap.wants_probes() {
+        let now = self.moment(step);
+        if self.budget.advance(step, program, now, self.probes.are_all_out()) {
+            self.remove_probes(step);
+        }
+        if self.wants_heap(program) || program.wants_probes() {
             self.refuse_translator(step, program);
         }
         let is_ready = program.phase == Phase::Running
@@ -198,10 +216,11 @@ impl Tracing {
             program.heap = Heap::Starting;
             program.mappings.resend_unknown();
             self.meter.restart_window(step.now.nanos, &step.book, calibration);
+            self.budget.restart(self.moment(step));
         }
-        let files = if program.heap.wants_probes() { program.files_to_probe() } else { &[] };
+        let files = if program.wants_probes() { program.files_to_probe() } else { &[] };
         let (wanted, addresses): (Vec<_>, Vec<_>) = files.iter().cloned().unzip();
-        if program.heap.wants_probes() {
+        if program.wants_probes() {
             program.mappings.publish_unknown(step);
         }
         if !program.is_ending {
@@ -220,6 +239,10 @@ impl Tracing {
             || self.needs_preparing(program)
             || !self.probes.is_idle();
         !is_changing || self.probes.is_stalled() || program.preparations.is_stalled()
+    }
+
+    fn moment(&self, step: &Step) -> Moment {
+        Moment { at: step.now.nanos, cost: self.meter.total(step.now.nanos, &step.book).cpu_nanos }
     }
 
     fn wants_heap(&self, program: &Program) -> bool {
@@ -241,7 +264,7 @@ impl Tracing {
     fn refuse_translator(&mut self, step: &mut Step, program: &mut Program) {
         if std::mem::replace(&mut program.checked_code, program.code.version)
             == program.code.version
-            && program.heap.wants_probes()
+            && program.wants_probes()
         {
             return;
         }
@@ -265,6 +288,8 @@ impl Tracing {
         if matches!(program.heap, Heap::Starting) {
             program.heap = Heap::live(&self.plan, step.now.tick, step.book.unknown_frees());
         }
+        let now = self.moment(step);
+        program.bursts.iter_mut().for_each(|it| it.on_all_placed(now));
         if !program.code.is_loading() {
             program.has_unheld_code = false;
         }
@@ -280,20 +305,27 @@ impl Tracing {
         // The kernel side ignores all but FORKS until `execs` matches, which needs a layout first.
         let is_published = program.code.was_ever_published();
         let has_sites = self.wants_mapping_sites(program) && program.code.has_whole_rows();
-        let is_counting = program.heap.is_live() && !self.moves_probes;
+        let bursts = program.bursts.as_ref();
+        let is_counting =
+            program.heap.is_live() && !self.moves_probes || bursts.is_some_and(Bursts::is_counting);
+        let faults = bursts.and_then(|it| it.faults.as_ref());
         let flags = [
-            (flag::FORKS, self.plan.follow_forks || program.heap.wants_probes()),
+            (flag::FORKS, self.plan.follow_forks || program.wants_probes()),
             (flag::HEAP, is_counting),
             (flag::HEAP_SITES, program.heap.has_sites()),
             (flag::MAPPING_SITES, has_sites),
+            (flag::FAULTS, faults.is_some_and(Faults::is_on)),
             (flag::RULES, is_published && config.rules.needs_whole_stack()),
             (flag::HOLD, is_published && self.held),
         ];
         let flags = flags.into_iter().filter(|&(_, is_on)| is_on).map(|(flag, _)| flag);
         let last_execs = self.switches.map_or(0, |it| it.execs);
+        // A burst records every block.
+        let figures = program.heap.figures().filter(|_| bursts.is_none());
         let switches = Switches {
             flags: flags.sum::<u64>() | program.runtimes.flags(has_sites),
-            sample_bytes: program.heap.figures().and_then(|it| it.sample_bytes).unwrap_or(0),
+            sample_bytes: figures.and_then(|it| it.sample_bytes).unwrap_or(0),
+            burst: bursts.map_or(0, Bursts::number),
             execs: if is_published { program.execs } else { last_execs },
             probed_code: std::array::from_fn::<_, PROBED_FILES, _>(|index| {
                 probed.get(index).copied().unwrap_or(0)

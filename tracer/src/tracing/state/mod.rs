@@ -5,9 +5,12 @@
 //! what has changed; [`Traced::advance`] then compares what is with what should be, and starts the
 //! work that is missing. So the order in which things arrive matters little.
 
+mod budget;
+mod bursts;
 mod code;
 mod cost;
 mod counted;
+mod credit;
 mod cross_check;
 mod demand;
 mod earlier;

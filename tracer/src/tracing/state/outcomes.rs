@@ -1,5 +1,6 @@
 //! Taking in what a job has found.
 
+use super::bursts::Bursts;
 use super::heap::Heap;
 use super::identity::Identity;
 use super::level::Tracing;
@@ -56,6 +57,14 @@ impl Receiver<'_> {
                 program.preparations.finish();
                 program.prepared = Some(prepared);
             }
+            Outcome::Blocks { blocks, runs } if is_current => {
+                if let Some(bursts) = &mut program.bursts {
+                    bursts.on_read(step.now.nanos, blocks, runs);
+                }
+            }
+            Outcome::WatchingFaults(links) if is_current && let Some(faults) = program.faults() => {
+                faults.on_started(step, links);
+            }
             Outcome::Failed(kind, failure) if is_current => self.on_failure(step, kind, failure),
             stale => step.effects.push(Effect::Release(Box::new(stale))),
         }
@@ -108,6 +117,16 @@ impl Receiver<'_> {
     fn on_failure(&mut self, step: &mut Step, kind: JobKind, failure: Failure) {
         let Self { identity, program, tracing, .. } = self;
         program.on_failure(kind, &failure);
+        match (kind, &mut program.bursts) {
+            _ if failure == Failure::Stalled => {}
+            (JobKind::Blocks, Some(bursts)) => {
+                bursts.on_read(step.now.nanos, Vec::new(), Vec::new())
+            }
+            (JobKind::Faults, Some(Bursts { faults: Some(faults), .. })) => {
+                faults.stop(step, failure.to_string())
+            }
+            _ => {}
+        }
         let is_first =
             kind == JobKind::Open || kind == JobKind::Mappings && !program.mappings.is_seeded;
         if is_first && failure == Failure::Stalled && tracing.held {

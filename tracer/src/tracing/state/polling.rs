@@ -11,7 +11,8 @@ pub fn is_needed(program: &Program, tracing: &Tracing, book: &Book) -> bool {
     let has_news = (book.end, book.execs) != (0, program.execs)
         || program.code.is_behind(book.code_generation)
         || program.mappings.lacks_events(book);
-    let is_probed = program.heap.wants_probes() || !tracing.probes.are_all_out();
+    let is_probed =
+        program.heap.wants_probes() || program.bursts.is_some() || !tracing.probes.are_all_out();
     has_news || is_probed || program.runtimes.need_polling()
 }
 

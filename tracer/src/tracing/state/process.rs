@@ -7,6 +7,7 @@ use tracer_common::book::Book;
 use tracer_common::event::{Event, Kind};
 use tracer_common::owner::Owner;
 
+use super::budget::Budget;
 use super::cost::Meter;
 use super::earlier::EarlierPrograms;
 use super::heap::Heap;
@@ -70,8 +71,8 @@ impl Traced {
         let (started_at, vitals) = (step.now.time, Vitals::default());
         Self {
             identity: Identity { pid, target: None, started_at, vitals, vfork_parent },
+            tracing: Tracing::new(plan, held, meter, Budget::new(settings.budget)),
             settings,
-            tracing: Tracing::new(plan, held, meter),
             program,
             earlier: EarlierPrograms::default(),
             end: None,
@@ -156,6 +157,7 @@ impl Traced {
                 program.on_code(step.now.nanos, self.identity.target, event, tail);
             }
             Kind::ProbedCodeUnmapped => program.code.forget(range_of(event)),
+            Kind::Allocated | Kind::Freed | Kind::Touched => program.on_burst_event(kind, event),
             Kind::Runtime => program.runtimes.on_event(event, tail),
             _ => program.on_mapping_event(kind, event),
         }
@@ -217,6 +219,7 @@ impl Traced {
         if let Heap::Live(figures) = &mut program.heap {
             figures.history.advance(counters, tick, take_cohort);
         }
+        program.bursts.iter_mut().for_each(|it| it.on_tick(tick));
         if !program.stacks.is_empty() {
             program.mapping_floors.advance(&mut program.mappings.space.regions, tick);
         }
@@ -284,6 +287,16 @@ impl Traced {
 
     pub fn set_plan(&mut self, step: &mut Step, plan: Plan) {
         self.tracing.set_plan(step, &mut self.program, plan);
+    }
+
+    /// It takes effect at the next change of level.
+    pub fn set_budget(&mut self, share: Option<f64>) {
+        self.tracing.budget.share = share;
+    }
+
+    /// When it must next be advanced, if that cannot wait for a poll.
+    pub fn due_at(&self) -> Option<u64> {
+        self.tracing.budget.due_at.filter(|_| self.end.is_none())
     }
 
     pub fn refresh(&mut self, step: &Step, max_age: Duration) -> Ticket {

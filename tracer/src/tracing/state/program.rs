@@ -10,6 +10,7 @@ use tracer_common::ledger::key;
 use tracer_common::limits::FRAMES;
 use tracer_common::owner::{FileName, Owner};
 
+use super::bursts::{Bursts, Estimates, Faults};
 use super::code::CodeMap;
 use super::demand::Demand;
 use super::frame_rules::FrameRules;
@@ -23,12 +24,13 @@ use super::step::Step;
 use crate::model::address_space::page_up;
 use crate::model::snapshot::builtin;
 use crate::model::timeline::Recorder;
+use crate::model::verdict::MIN_SPANS;
 use crate::process::{Mapping, Target};
 use crate::tracing::counters::Counters;
 use crate::tracing::jobs::{Failure, FileId, JobKind, Loaded, Prepared, Reading};
 use crate::tracing::module::Module;
 use crate::tracing::settings::Config;
-use crate::tracing::stack::Stack;
+use crate::tracing::stack::{Location, Stack};
 
 /// Enough for a sparkline, and small enough for thousands of processes.
 const FEW_POINTS: usize = 24;
@@ -82,6 +84,8 @@ pub struct Program {
     /// It has mapped code and run on without waiting for that to be probed.
     pub has_unheld_code: bool,
     pub heap: Heap,
+    /// They take over from a `heap` that has been frozen.
+    pub bursts: Option<Bursts>,
     pub runtimes: Runtimes,
     pub losses: Losses,
     pub vitals_readings: Demand,
@@ -145,6 +149,7 @@ impl Program {
             checked_code: 0,
             has_unheld_code: false,
             heap: Heap::Off,
+            bursts: None,
             runtimes: Runtimes::default(),
             losses: Losses::starting_at(&step.book),
             vitals_readings: Demand::default(),
@@ -188,6 +193,38 @@ impl Program {
 
     pub fn name(&self, owner: Owner) -> String {
         self.names.get(&owner).map_or(builtin::UNKNOWN, String::as_str).into()
+    }
+
+    pub fn wants_probes(&self) -> bool {
+        self.heap.wants_probes() || self.bursts.as_ref().is_some_and(Bursts::wants_probes)
+    }
+
+    /// None while the frozen figures have more to say than the bursts.
+    pub fn shown_bursts(&self) -> Option<&Bursts> {
+        let Heap::Frozen(figures, frozen_at) = &self.heap else { return None };
+        let exact_ticks = (frozen_at - figures.first_tick).min(2 * MIN_SPANS as u64);
+        self.bursts.as_ref().filter(|it| exact_ticks < MIN_SPANS as u64 || it.ticks >= exact_ticks)
+    }
+
+    pub fn faults(&mut self) -> Option<&mut Faults> {
+        self.bursts.as_mut()?.faults.as_mut()
+    }
+
+    pub fn estimates(&self) -> Option<Estimates> {
+        Some(self.shown_bursts()?.estimates(self.allocator_bytes()))
+    }
+
+    pub fn on_burst_event(&mut self, kind: Kind, event: &Event) {
+        let Some(bursts) = &mut self.bursts else { return };
+        if kind != Kind::Touched {
+            return bursts.on_call(kind, event);
+        }
+        // A runtime's frames can be named only at calls, and generated code may fault anywhere.
+        let innermost = self.stacks.get(&key(0, event.site)).and_then(|it| it.frames.first());
+        let has_stack = matches!(innermost, Some(Location::File(..)));
+        if let Some(faults) = &mut bursts.faults {
+            faults.on_touched(event, has_stack, &self.mappings.space.regions);
+        }
     }
 
     pub fn on_mapping_event(&mut self, kind: Kind, event: &Event) {

@@ -54,6 +54,7 @@ pub fn exit(step: &Step) -> Exit {
 
 pub fn draft(subject: &Subject, counters: &Counters, depth: Depth) -> Draft {
     let Subject { tracing, program, book, .. } = *subject;
+    let bursts = program.estimates().map(|it| it.summary);
     let (categories, total) = figures(subject, counters, depth.history);
     let has_sites = tracing.wants_mapping_sites(program) || !program.stacks.is_empty();
     let listed = (depth.sites && has_sites)
@@ -70,17 +71,24 @@ pub fn draft(subject: &Subject, counters: &Counters, depth: Depth) -> Draft {
         threads: Some(subject.identity.vitals.threads),
         started_at: subject.identity.started_at,
         attached_at: program.attached_at,
-        level_changed_at: program.level_changed_at,
+        level_changed_at: bursts.map(|it| it.since).or(program.level_changed_at),
         resident_at: resident.map(|it| it.at),
         malloc_state: malloc_state(program),
         lost: program.losses.by_reason(book),
         late_attach: program.origin != Origin::Exec,
         allocators: program.allocators.iter().cloned().collect(),
-        sample_bytes: program.heap.figures().and_then(|it| it.sample_bytes),
+        sample_bytes: program
+            .heap
+            .figures()
+            .and_then(|it| it.sample_bytes)
+            .filter(|_| bursts.is_none()),
+        bursts,
         cost: Some(tracing.meter.total(subject.now.nanos, book)),
         notices: notices(subject),
         earlier_frees: (program.heap.figures())
-            .filter(|it| it.sample_bytes.is_none() && program.origin != Origin::Exec)
+            .filter(|it| {
+                it.sample_bytes.is_none() && bursts.is_none() && program.origin != Origin::Exec
+            })
             .map(|it| book.unknown_frees() - it.unknown_frees_before),
         corrected_bytes: Some(program.mappings.corrected_bytes),
         earlier_programs: subject.earlier.list(),
@@ -137,6 +145,12 @@ pub fn figures(subject: &Subject, counters: &Counters, history: bool) -> (Vec<Ca
     let heap = program.heap.figures().filter(|_| malloc_state(program) != MallocState::Untraced);
 
     let regrouped = sites::regrouped(program, book, counters);
+    // What the kernel counted before the bursts has stood still since.
+    let (none, unused) = (Counters::default(), Gauge::default());
+    let (counters, live, pooled) = match program.shown_bursts() {
+        Some(_) => (&none, unused, unused),
+        None => (counters, book.heap, book.arena),
+    };
     let mapped = regions.owners().iter().filter(|(_, it)| it.reserved + it.peak_committed != 0);
     let owners: BTreeSet<Owner> = mapped
         .map(|(owner, _)| owner)
@@ -185,12 +199,15 @@ pub fn figures(subject: &Subject, counters: &Counters, history: bool) -> (Vec<Ca
 
     let mut categories = Vec::from_iter(categories.into_values());
     let total = Usage {
-        malloc: heap.map_or_else(Malloc::default, |_| malloc(book.heap, Flow::default())),
+        malloc: heap.map_or_else(Malloc::default, |_| malloc(live, Flow::default())),
         mmap: Mmap::with_pages(regions.total(), pages.map(|it| it.total())),
-        arena: arena(book.arena),
+        arena: arena(pooled),
         ..Usage::default()
     };
     let mut total = balance(&mut categories, total);
+    if program.shown_bursts().is_some() {
+        total.usage.malloc.peak_count = None;
+    }
     total.reassigned = Some(program.mappings.reassigned).filter(|it| *it != Reassigned::default());
     program.runtimes.figures().for_each(|it| it.regroup(&mut categories, &mut total));
     (categories, total)
@@ -225,6 +242,7 @@ fn malloc_state(program: &Program) -> MallocState {
         || !program.untraced_allocators.is_empty() || program.code.unread().next().is_some();
     match &program.heap {
         _ if program.allocators.is_empty() => MallocState::Untraced,
+        _ if program.shown_bursts().is_some() => MallocState::Estimated,
         Heap::Frozen(..) => MallocState::Frozen,
         Heap::Live(_) if may_miss_allocator() => MallocState::Partial,
         Heap::Live(figures) if figures.sample_bytes.is_some() => MallocState::Estimated,
@@ -239,6 +257,11 @@ fn notices(subject: &Subject) -> Vec<String> {
     let mut notices = Vec::from_iter(program.step_down.clone());
     notices.extend(subject.earlier.notices().chain(program.runtimes.notices()));
     notices.extend(program.code.unread());
+    match program.shown_bursts() {
+        Some(bursts) => notices.extend(bursts.faults.as_ref().and_then(|it| it.notice())),
+        None if program.bursts.is_some() => notices.push("The process has just begun to allocate too fast for the budget. It is traced in bursts from then on, which have yet to give estimates.".into()),
+        None => {}
+    }
     if program.mappings.readings.is_stalled() || program.mappings.resident_readings.is_stalled() {
         notices.push("/proc does not answer for this process, as when a file system hangs, so its resident figures are old.".into());
     }

@@ -31,8 +31,9 @@ pub fn list(
     counters: &Counters,
     unit: Duration,
 ) -> (Vec<Unnamed>, Vec<Region>) {
-    let heap = program.heap.figures().into_iter();
-    let malloc_sites = heap.flat_map(|heap| malloc_sites(heap, book, counters));
+    // Below the detail level, the samples of each category stand as one site without a stack.
+    let malloc_sites =
+        malloc_sites(program, book, counters).into_iter().filter(|_| program.heap.has_sites());
     let mut groups = HashMap::<_, Vec<Counted>>::new();
     for mut site in malloc_sites.chain(mapping_sites(program)) {
         site.source.0 = program.frame_rules.owner(site.source.1, site.source.0);
@@ -66,14 +67,16 @@ pub fn list(
 }
 
 /// The malloc figures of the owners that rules on interpreted frames take blocks from or give blocks
-/// to. They are sums of sites, so their peaks are lower bounds.
+/// to, and of all owners in bursts. They are sums of sites, so their peaks are lower bounds.
 pub fn regrouped(program: &Program, book: &Book, counters: &Counters) -> HashMap<Owner, Malloc> {
-    let heap = program.heap.figures().filter(|_| program.frame_rules.has_matches());
+    let in_bursts = program.shown_bursts().is_some();
+    let sites = (in_bursts || program.frame_rules.has_matches())
+        .then(|| malloc_sites(program, book, counters));
     let (mut parts, mut changed) = (HashMap::<Owner, Vec<Counted>>::new(), HashSet::new());
-    for site in heap.into_iter().flat_map(|heap| malloc_sites(heap, book, counters)) {
+    for site in sites.into_iter().flatten() {
         let (charged, number) = site.source;
         let shown = program.frame_rules.owner(number, charged);
-        if shown != charged {
+        if shown != charged || in_bursts {
             changed.extend([charged, shown]);
         }
         parts.entry(shown).or_default().push(Counted { floors: None, ..site });
@@ -86,6 +89,18 @@ pub fn regrouped(program: &Program, book: &Book, counters: &Counters) -> HashMap
 }
 
 fn malloc_sites<'a>(
+    program: &'a Program,
+    book: &'a Book,
+    counters: &'a Counters,
+) -> Vec<Counted<'a>> {
+    match (program.estimates(), program.heap.figures()) {
+        (Some(estimates), _) => estimates.sites,
+        (None, Some(heap)) => counted_in_kernel(heap, book, counters).collect(),
+        (None, None) => Vec::new(),
+    }
+}
+
+fn counted_in_kernel<'a>(
     heap: &'a HeapFigures,
     book: &'a Book,
     counters: &'a Counters,
@@ -105,6 +120,7 @@ fn malloc_sites<'a>(
             bytes_at_peak: at_least_zero(at_peak),
             floors: heap.history.floors.get(&number).map(Cow::Borrowed),
             noise: heap.sample_bytes.unwrap_or(0),
+            estimate: None,
         }
     };
     // Their floors have become a part of their first site's.
@@ -133,13 +149,22 @@ fn mapping_sites(program: &Program) -> impl Iterator<Item = Counted<'_>> {
         bytes_at_peak: regions.committed_at_peak(tally),
         floors: program.mapping_floors.floors.get(&source).map(Cow::Borrowed),
         noise: 0,
+        estimate: None,
     })
 }
 
 fn judge(program: &Program, counted: Counted, unit: Duration) -> Unnamed {
     let peak_is_lower_bound = counted.peak() < counted.peak_at_most;
-    let Counted { kind, source: (owner, number), usage, bytes_at_peak, floors, noise, .. } =
-        counted;
+    let Counted {
+        kind,
+        source: (owner, number),
+        usage,
+        bytes_at_peak,
+        floors,
+        noise,
+        estimate,
+        ..
+    } = counted;
     let stack = program.stacks.get(&number).cloned();
     let label = match (&stack, number) {
         (Some(_), _) => None,
@@ -148,15 +173,19 @@ fn judge(program: &Program, counted: Counted, unit: Duration) -> Unnamed {
         (None, _) => Some("no stack: the event buffer was full".into()),
     };
     let unseen = Floors::starting_at(0);
-    let judgement =
-        floors.as_deref().unwrap_or(&unseen).now_at(kind.live_bytes(&usage)).judge(unit, noise);
+    let live = kind.live_bytes(&usage);
+    let judgement = match estimate {
+        Some(estimate) => estimate.judge(live),
+        None => floors.as_deref().unwrap_or(&unseen).now_at(live).judge(unit, noise),
+    };
     let mut site = Site {
         category: program.name(owner),
         complete: stack.as_ref().is_some_and(|it| it.complete),
         verdict: Some(judgement.verdict),
         evidence: Some(judgement.evidence),
         leak_bytes_per_hour: judgement.leak_bytes_per_hour,
-        bytes_at_peak: Some(bytes_at_peak),
+        bytes_at_peak: estimate.is_none().then_some(bytes_at_peak),
+        estimate,
         floors: floors.map(|floors| FloorHistory { floors: floors.into_owned(), tick: unit }),
         peak_is_lower_bound,
         kind,
@@ -164,7 +193,7 @@ fn judge(program: &Program, counted: Counted, unit: Duration) -> Unnamed {
         label,
         ..Site::default()
     };
-    if program.heap.is_live() {
+    if program.heap.is_live() || program.shown_bursts().is_some() {
         verdict::excuse_allocator(&mut site);
     }
     (site, stack)

@@ -53,6 +53,7 @@ pub enum Effect {
 pub struct Switches {
     pub flags: u64,
     pub sample_bytes: u64,
+    pub burst: u64,
     pub execs: u64,
     pub probed_code: [u64; PROBED_FILES],
 }

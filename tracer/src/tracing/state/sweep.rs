@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use tracer_common::ledger::Site;
 
+use super::bursts::Bursts;
 use super::program::Program;
 use super::retirement::{Activity, sum_site};
 use super::step::Step;
@@ -15,7 +16,9 @@ pub trait SiteTable {
 }
 
 pub fn run(program: &mut Program, step: &mut Step, table: &dyn SiteTable) {
-    let Program { retirement, frame_rules, heap, mappings, mapping_floors, stacks, .. } = program;
+    let sampled = program.bursts.as_mut().map(Bursts::sites_in_use).unwrap_or_default();
+    let Program { bursts, retirement, frame_rules, heap, mappings, mapping_floors, stacks, .. } =
+        program;
     let regions = &mut mappings.space.regions;
     let mut mapped = HashMap::<u64, Activity>::new();
     for (&(_, number), &tally) in regions.sources() {
@@ -37,7 +40,10 @@ pub fn run(program: &mut Program, step: &mut Step, table: &dyn SiteTable) {
         let mapped = mapped.get(&number).copied().unwrap_or_default();
         let held_at_peak = site.process_peak == process_peak && site.at_process_peak != 0;
         Activity {
-            holds_memory: mapped.holds_memory || site.heap.count != 0 || held_at_peak,
+            holds_memory: mapped.holds_memory
+                || site.heap.count != 0
+                || sampled.contains(&number)
+                || held_at_peak,
             peak_bytes: mapped.peak_bytes + site.heap.peak_bytes,
             allocated_bytes: site.allocated.bytes,
         }
@@ -63,6 +69,7 @@ pub fn run(program: &mut Program, step: &mut Step, table: &dyn SiteTable) {
         retirement.retire(number);
         true
     });
+    bursts.iter_mut().for_each(|it| it.forget_sites(&gone));
     regions.forget_empty_sources_if(|(_, number)| gone.contains(&number));
     mapping_floors.floors.retain(|(_, number), _| !gone.contains(number));
 }

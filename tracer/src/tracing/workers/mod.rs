@@ -1,5 +1,6 @@
 //! Doing the jobs, off the engine's thread. All reading of a target's /proc and files happens here.
 
+mod blocks;
 mod probes;
 mod proc;
 mod runtimes;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use super::jobs::{Failure, FileSource, Job, Loaded, Outcome};
 use super::modules;
 use super::shared::Shared;
+use crate::bpf::Links;
 use crate::pool::{Options, Report};
 use crate::process::{Target, View};
 
@@ -90,12 +92,22 @@ fn run(shared: &Shared, subject: Subject, job: Job) -> Result<Outcome, Failure> 
             Outcome::Placed(placed.map_err(failure)?)
         }
         Job::RemoveProbes(links) => {
-            drop(links);
+            let mut all = Links::default();
+            links.into_iter().for_each(|it| all.extend(it));
+            all.remove_together();
             Outcome::Removed
         }
         Job::ClearChildren { children, modules, scope } => {
             probes::clear_children(shared, &children, &modules, scope).map_err(failure)?;
             Outcome::ChildrenCleared
+        }
+        Job::ReadBlocks { blocks, runs } => {
+            let memory = blocks::open(view()?).map_err(io_failure)?;
+            let [blocks, runs] = [blocks, runs].map(|it| blocks::read(&memory, it));
+            Outcome::Blocks { blocks, runs }
+        }
+        Job::WatchFaults => {
+            Outcome::WatchingFaults(shared.kernel.uprobes.watch_faults().map_err(failure)?)
         }
         Job::AskRuntimes(tasks) => {
             // The last poll comes after the process has ended.

@@ -35,6 +35,7 @@ pub fn place(
             &survey.probes
         }
     };
+    attach::load_programs(kernel, probes, scope)?;
     let mut links = Links::default();
     for (program, points) in module.runtimes.iter().filter_map(|it| it.heap_probes()) {
         links.extend(kernel.uprobes.attach(program, file, &points, scope)?);

@@ -2,7 +2,7 @@
 
 use crate::model::address_space::PAGE;
 use crate::model::census::{Census, Class, kind};
-use crate::model::finding::{Finding, FindingKind};
+use crate::model::finding::{Basis, Finding, FindingKind};
 use crate::model::findings::leaks::CRUMB_BYTES;
 use crate::model::scale::human;
 use crate::model::site::Site;
@@ -40,7 +40,12 @@ pub(super) fn attribute<'a>(
             let lost =
                 own.iter().filter_map(|it| it.unreachable_bytes).fold(0, u64::saturating_add);
             finding.evidence = Some(format!(
-                "It rose steadily, and nothing in the process points to {} of these blocks.",
+                "{}, and nothing in the process points to {} of these blocks.",
+                match finding.basis {
+                    Basis::Bursts => "The blocks that bursts sampled there have stayed",
+                    Basis::Faults => "It was the first to write to them",
+                    _ => "It rose steadily",
+                },
                 human(lost)
             ));
             finding.advice =
@@ -63,7 +68,7 @@ fn class_of<'a>(site: &Site, census: &'a Census) -> Option<&'a Class> {
     classes.filter(may_hold).max_by_key(|class| (class.growth, class.bytes))
 }
 
-fn has_size_of(class: &Class, site: &Site) -> bool {
+pub(super) fn has_size_of(class: &Class, site: &Site) -> bool {
     let malloc = &site.usage.malloc;
     let Some((bytes, count)) = malloc.bytes.zip(malloc.count).filter(|it| it.1 > 1) else {
         return false;

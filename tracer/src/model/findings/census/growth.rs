@@ -43,6 +43,11 @@ impl<'a> Growth<'a> {
         self.lasting_rise.is_some_and(|rise| rise >= bytes / 3)
     }
 
+    pub fn has_collector(&self) -> bool {
+        let has_heap = |kind: &&str| self.census.heap(kind).is_some();
+        self.process.jvm.is_some() || [kind::GO, kind::V8].iter().any(has_heap)
+    }
+
     pub fn per_hour(&self, bytes: u64) -> u64 {
         per_hour(bytes, self.duration)
     }
@@ -142,11 +147,10 @@ impl<'a> Growth<'a> {
             Some(heap) => (heap.title(), heap.used.unwrap_or(0)),
             None => (plural(class), class.bytes),
         };
-        let has_collector = [kind::GO, kind::V8].iter().any(|kind| census.heap(kind).is_some());
         let what = format!("mostly in {name}, which now take {}", human(held));
         finding.text = format!("{}, {what}.", finding.text.trim_end_matches('.'));
         finding.basis = Basis::Census;
-        if self.confirms(gained) && !has_collector && self.process.jvm.is_none() {
+        if self.confirms(gained) && !self.has_collector() {
             (finding.kind, finding.evidence) = (FindingKind::Leak, Some(CACHE_OR_LEAK.into()));
         }
     }

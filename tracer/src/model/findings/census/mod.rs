@@ -4,6 +4,7 @@ mod containers;
 mod earlier;
 mod growth;
 mod retention;
+mod sampled;
 #[cfg(test)]
 mod tests;
 mod unreachable;
@@ -16,8 +17,15 @@ use crate::model::snapshot::Process;
 pub(crate) fn add(process: &mut Process) {
     let Some(census) = &process.census else { return };
     let mut findings = super::of(process).into_owned();
-    let traced = earlier::attribute(process, census, &mut findings);
     let growth = Growth::of(process, census);
+    if let Some(growth) = growth.as_ref().filter(|_| process.bursts.is_some()) {
+        let sampled = sampled::find(growth, &findings);
+        if !sampled.is_empty() {
+            growth.explain(&sampled, &[], &mut findings);
+        }
+        findings.extend(sampled);
+    }
+    let traced = earlier::attribute(process, census, &mut findings);
 
     let mut new = Vec::from_iter(unreachable::find(census, &traced, growth.as_ref()));
     if let Some(growth) = &growth {

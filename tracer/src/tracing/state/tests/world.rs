@@ -101,7 +101,12 @@ impl World {
     fn born(birth: Birth, held: bool) -> Self {
         thread_local!(static MODULES: Vec<Arc<Module>> = (0..FILES.len()).map(module).collect());
         let (config, risky_return_probes) = (Config::default(), RiskyReturnProbes::Warn);
-        let settings = Arc::new(Settings { config, risky_return_probes, mapping_call_nanos: 0.0 });
+        let settings = Arc::new(Settings {
+            config,
+            risky_return_probes,
+            budget: None,
+            mapping_call_nanos: 0.0,
+        });
         let mut world = Self {
             traced: Traced::new(&Step::new(Now::default(), Book::default()), PID, birth, settings),
             book: Book::default(),
@@ -366,6 +371,8 @@ impl World {
                 let links = Links::standing_for(self.probes[file].clone());
                 Outcome::Placed(Placement { links, scope })
             }
+            Job::ReadBlocks { .. } => Outcome::Blocks { blocks: Vec::new(), runs: Vec::new() },
+            Job::WatchFaults => Outcome::WatchingFaults(Links::default()),
             Job::ClearChildren { .. } => Outcome::ChildrenCleared,
         })
     }

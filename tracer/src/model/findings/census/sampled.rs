@@ -1,0 +1,59 @@
+//! Names the code behind a class that grew, from a sample or two that bursts took of it.
+
+use super::earlier::has_size_of;
+use super::growth::{Growth, plural};
+use crate::model::census::{Class, kind};
+use crate::model::code;
+use crate::model::finding::{Basis, Finding, FindingKind};
+use crate::model::findings::leaks::CRUMB_BYTES;
+use crate::model::findings::runtime::{is_managed, role};
+use crate::model::site::Site;
+
+pub(super) fn find(growth: &Growth, findings: &[Finding]) -> Vec<Finding> {
+    let classes = growth.census.classes.iter().filter(|it| it.heap == kind::GLIBC);
+    let mut known = findings.to_vec();
+    // Several classes can have one size, and the sample could be of any.
+    for class in classes
+        .clone()
+        .filter(|it| classes.clone().filter(|other| other.size == it.size).count() == 1)
+    {
+        known.extend(of_class(growth, class, &known));
+    }
+    known.split_off(findings.len())
+}
+
+fn of_class(growth: &Growth, class: &Class, findings: &[Finding]) -> Option<Finding> {
+    let gained = u64::try_from(class.growth?).ok();
+    let gained = gained.filter(|&it| it >= CRUMB_BYTES && growth.confirms(it))?;
+    let has_samples = |site: &Site| {
+        site.estimate.is_some_and(|it| it.basis == Basis::Bursts && it.keeps_blocks())
+            && has_size_of(class, site)
+    };
+    let all = growth.process.sites.iter().flatten().enumerate();
+    let (indexes, sites): (Vec<usize>, Vec<&Site>) = all.filter(|it| has_samples(it.1)).unzip();
+    let (largest, frame) = (sites.first()?, sites.first()?.user_frame()?);
+    let is_known = findings.iter().flat_map(|it| &it.sites).any(|it| indexes.contains(it));
+    // What a collector has yet to free grows a class too.
+    let may_be_garbage = is_managed(largest) && growth.has_collector();
+    let is_one_place = sites.iter().all(|it| it.user_frame() == Some(frame));
+    if is_known || may_be_garbage || !is_one_place || !role(largest).names_a_cause() {
+        return None;
+    }
+    let samples: u64 = sites.iter().filter_map(|it| Some(it.estimate?.samples)).sum();
+    Some(Finding {
+        kind: FindingKind::Leak,
+        text: format!("{} kept about {}.", code::place(frame), growth.amount(gained)),
+        category: Some(largest.category.clone()),
+        basis: Basis::Bursts,
+        evidence: Some(format!(
+            "The census found that many more {}, and each that the bursts saw stay ({samples}) came from there. A cache that is still filling would look the same.",
+            plural(class)
+        )),
+        advice: Some("Find what keeps these blocks, or the path that does not free them. To be surer, watch for longer.".into()),
+        frame: Some(frame.clone()),
+        stack: largest.stack.clone(),
+        sites: indexes,
+        earlier_bytes: None,
+        ..growth.leak(gained, class.bytes)
+    })
+}
