@@ -49,7 +49,8 @@ SITE bounded_cache(void) {
     static void *entries[600];
     void **entry = &entries[step % COUNT(entries)];
     free(*entry);
-    *entry = keep(malloc(50 * KIB + rand() % (70 * KIB)));
+    size_t size = 50 * KIB + rand() % (70 * KIB);
+    *entry = memset(keep(malloc(size)), 1, size);
 }
 
 SITE start_up_table(void) {

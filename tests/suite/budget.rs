@@ -1,1 +1,108 @@
+//! `--budget`: a process that allocates too fast is traced in bursts, and its leak is still named.
 
+use std::process::Command;
+
+use nmt_trace_tests::{
+    ALLOCATORS, Books, Busy, Program, Service, Subject, Trace, assert_near, eventually,
+};
+use serde_json::Value;
+
+/// A large budget gathers the samples in a short time.
+fn watch(pid: u32, more: &[&str]) -> Trace {
+    let options = ["--level=detail", "--budget=25%", "--age-unit=500ms", "--interval=1s"];
+    Trace::attach(pid, &[&options, more].concat())
+}
+
+#[track_caller]
+fn wait_for(trace: &mut Trace, what: &str, is_there: impl Fn(&Books) -> bool) -> Books {
+    eventually(what, || Some(trace.now().books()).filter(&is_there))
+}
+
+fn leaks(books: &Books) -> Vec<&Value> {
+    books["findings"].as_array().unwrap().iter().filter(|it| it["kind"] == "leak").collect()
+}
+
+/// Waits for the first leak, which must be the right one.
+#[track_caller]
+fn first_leak(trace: &mut Trace, line: u64) -> Books {
+    let books = wait_for(trace, "a leak", |it| !leaks(it).is_empty());
+    let lines = Vec::from_iter(leaks(&books).iter().map(|it| it["frame"]["line"].clone()));
+    assert_eq!(lines, [line], "{}", books["findings"]);
+    assert_eq!(books["malloc_state"], "estimated");
+    books
+}
+
+#[test]
+fn a_leak_of_small_blocks_is_named_under_each_allocator() {
+    for (name, library) in ALLOCATORS {
+        let mut busy = Busy::start("leak_64", library);
+        let mut trace = watch(busy.0.pid(), &["--max-overhead=25%"]);
+        let books = first_leak(&mut trace, Busy::leaking_line());
+        assert_eq!((&books["level"], books.lost()), (&"detail".into(), 0), "{name}");
+        let leak = leaks(&books)[0];
+        assert_eq!(leak["basis"], "bursts", "{name}");
+
+        let site = &books["sites"][leak["sites"][0].as_u64().unwrap() as usize];
+        let [low, high] = ["low_bytes", "high_bytes"].map(|it| site["estimate"][it].as_u64());
+        assert!((low..=high).contains(&site["malloc"]["bytes"].as_u64()), "{name}: {site}");
+        assert!(low.unwrap() <= busy.progress().leaked_bytes, "{name}: {site}");
+
+        let report = trace.stop();
+        assert!(report.text(&[]).contains(" samples"), "{name}");
+        assert!(report.text(&["--brief"]).contains("Malloc figures are estimates"), "{name}");
+        assert!(busy.0.finish().success());
+    }
+}
+
+#[test]
+fn rare_large_blocks_are_named_by_their_page_faults_and_the_old_cache_is_not() {
+    let mut busy = Busy::start("beside_old_cache", "");
+    let mut trace = watch(busy.0.pid(), &[]);
+    let before = busy.progress().leaked_bytes;
+    wait_for(&mut trace, "enough to compare", |it| it["bursts"]["count"].as_u64() > Some(40));
+    let books = first_leak(&mut trace, Busy::leaking_line());
+    let leak = leaks(&books)[0];
+    assert_eq!(leak["basis"], "faults");
+    let truth = busy.progress().leaked_bytes - before;
+    assert_near("the leak", leak["bytes"].as_u64().unwrap(), truth, 0.4);
+}
+
+#[test]
+fn a_full_cache_is_not_accused_though_its_blocks_all_read_the_same() {
+    for (case, library) in [("no_leak", 0), ("same_bytes_no_leak", 0), ("same_bytes_no_leak", 1)] {
+        let busy = Busy::start(case, ALLOCATORS[library].1);
+        wait_for(&mut watch(busy.0.pid(), &[]), "many bursts", |books| {
+            assert!(leaks(books).is_empty(), "{case}, {library}: {}", books["findings"]);
+            books["bursts"]["count"].as_u64() > Some(50)
+        });
+    }
+}
+
+#[test]
+fn bursts_name_a_line_of_python() {
+    let mut python = Command::new("/usr/bin/python3");
+    let mut subject = Subject::start(python.arg("-B").arg(Program::source("verdicts/busy.py")));
+    let mut trace = watch(subject.pid(), &[]);
+    subject.resume();
+    first_leak(&mut trace, Service { file: "busy.py", case: "every request" }.culprit_line());
+}
+
+#[test]
+fn a_process_that_fits_its_budget_stays_exact() {
+    let mut subject = Subject::start(Program::new("stress.c").command().args(["blocks", "100"]));
+    let trace = Trace::attach(subject.pid(), &["--budget", "25%"]);
+    subject.step();
+    let books = trace.stop().books();
+    books.assert_exact();
+    assert_eq!((books.of("stress", "malloc.count"), &books["bursts"]), (100, &Value::Null));
+}
+
+#[test]
+fn bursts_come_and_go_while_threads_allocate_and_leave_the_code_as_it_was() {
+    let mut subject =
+        Subject::start(Program::new("churn.c").flags(&["-fno-builtin"]).command().args(["4", "0"]));
+    let mut trace = watch(subject.pid(), &[]);
+    wait_for(&mut trace, "some bursts", |it| it["bursts"]["count"].as_u64() > Some(3));
+    trace.stop();
+    assert_eq!(subject.step(), "clean");
+}

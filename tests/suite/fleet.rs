@@ -106,10 +106,8 @@ fn a_leak_is_found_across_three_hosts() {
     hasty.resume();
 
     let (line, books) = second.saved("investigated hasty");
-    assert!(line.contains("no verdict, because the process allocates too fast"), "{line}");
-    assert!(line.contains("in grow_pool"), "{line}");
-    assert!(books["notices"].to_string().contains("budget of 2% of a core"), "{}", books.0);
-    assert!(books["sites"].to_string().contains("grow_pool"));
+    assert!(line.contains("a leak") && line.contains("in grow_pool"), "{line}");
+    assert_eq!(books["bursts"]["budget"], 0.02, "{}", books.0);
     assert_eq!(second.books(hasty.pid())["level"], "maps");
     drop(hasty);
 

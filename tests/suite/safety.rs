@@ -199,7 +199,7 @@ fn the_cost_is_reported_and_a_neighbour_on_the_same_libc_bears_none() {
 fn a_costly_trace_is_warned_of_with_the_cheaper_options() {
     let subject = churn(4, 0);
     let mut trace = Trace::attach(subject.pid(), &[]);
-    assert!(trace.stderr.wait_for("--max-overhead").contains("--level maps"));
+    assert!(trace.stderr.wait_for("--budget").contains("--level maps"));
     assert_eq!(trace.stop().books()["malloc_state"], "exact");
 }
 

@@ -2,6 +2,7 @@
 
 mod books;
 mod browser;
+mod busy;
 mod cgroup;
 mod child;
 mod daemon;
@@ -23,6 +24,7 @@ use std::time::{Duration, Instant};
 
 pub use books::{Books, proc_bytes};
 pub use browser::Browser;
+pub use busy::{ALLOCATORS, Busy, Progress};
 pub use cgroup::Cgroup;
 pub use child::{Lines, Spawned, children, stdout_of};
 pub use daemon::{Daemon, http_exchange, http_get};

@@ -6,13 +6,17 @@ use crate::{Spawned, free_port, stdout_of, wait_for_port};
 
 pub struct Redis {
     server: Spawned,
-    port: u16,
+    pub port: u16,
 }
 
 impl Redis {
     pub fn start() -> Self {
+        Self::run(Command::new("redis-server"))
+    }
+
+    /// `command` is `redis-server`, with whatever environment it needs.
+    pub fn run(mut command: Command) -> Self {
         let port = free_port();
-        let mut command = Command::new("redis-server");
         command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]);
         let server = Spawned::start(command.stdout(Stdio::null()));
         wait_for_port(port);

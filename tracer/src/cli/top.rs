@@ -77,7 +77,8 @@ impl Local {
         let discovery = Discovery::new(&Selector { pid: Vec::new(), ..args.selector.clone() })?;
         log::info!("loading the probes");
         let config = args.engine.config(SyscallProbes::Tracepoints)?;
-        let tracer = Tracer::start_with(config, RiskyReturnProbes::Warn, args.engine.mmap_lock())?;
+        let tracer =
+            Tracer::start_with(config, RiskyReturnProbes::Warn, args.engine.mmap_lock(), None)?;
         named.iter().try_for_each(|&pid| tracer.attach(pid, plan(Level::Summary)))?;
         let (ended, resident_max_age) = (VecDeque::new(), Duration::ZERO);
         Ok(Self { tracer, discovery, plan: plan(Level::Maps), ended, resident_max_age })

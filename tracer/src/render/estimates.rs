@@ -1,5 +1,6 @@
 //! Whether an estimate rests on enough samples to be shown as a figure.
 
+use crate::model::estimate::Estimate;
 use crate::model::jvm::ClassAllocation;
 
 /// The error of an estimate is about one over the square root of its samples: a third, at ten.
@@ -30,6 +31,12 @@ impl Spread {
         // The odds against a block being sampled.
         let odds = sample_bytes.map_or(0.0, |gap| (size / gap as f64).exp_m1().recip());
         Self { bytes, count, bytes_variance: bytes * size * odds, count_variance: count * odds }
+    }
+
+    /// Of live bytes that were estimated from bursts. Their range is two errors to each side.
+    pub(crate) fn of_bursts(bytes: u64, estimate: Estimate) -> Self {
+        let error = estimate.high_bytes.saturating_sub(estimate.low_bytes) as f64 / 4.0;
+        Self { bytes: bytes as f64, bytes_variance: error.powi(2), ..Self::default() }
     }
 
     pub(crate) fn plus(self, other: Self) -> Self {
@@ -66,6 +73,14 @@ mod tests {
         assert!(small_blocks(11).gives_bytes() && small_blocks(11).gives_count());
         assert!(Spread::of(8 * GAP, 1, Some(GAP)).gives_count());
         assert!(Spread::of(32, 1, None).gives_bytes());
+    }
+
+    #[test]
+    fn a_wide_range_from_bursts_gives_no_figure() {
+        let range =
+            |low_bytes, high_bytes| Estimate { low_bytes, high_bytes, ..Default::default() };
+        assert!(Spread::of_bursts(100, range(60, 140)).gives_bytes());
+        assert!(!Spread::of_bursts(100, range(1, 400)).gives_bytes());
     }
 
     #[test]

@@ -80,17 +80,14 @@ pub fn thousand() -> Result<()> {
             "{PROCESSES} processes of {programs} programs in {CGROUPS} cgroups, one with 8 GiB"
         ),
         "Measured",
-        "Goal",
     ]);
-    println!("| Start to serving | {ready:.1} s | |");
-    println!("| CPU between scrapes | {:.2}% of a core | under 1% |", 100.0 * share);
+    println!("| Start to serving | {ready:.1} s |");
+    println!("| CPU between scrapes | {:.2}% of a core |", 100.0 * share);
     let [sum, resident, kernel] = [resident + kernel, resident, kernel].map(megabytes);
-    println!(
-        "| Peak memory | {sum} ({resident} resident, {kernel} in the kernel) | under 150 MB |"
-    );
+    println!("| Peak memory | {sum} ({resident} resident, {kernel} in the kernel) |");
     let slowest = scrapes.iter().copied().fold(0.0, f64::max);
     let usual = median(scrapes);
-    println!("| A scrape of {series} series | {usual:.2} s, at worst {slowest:.2} s | under 1 s |");
+    println!("| A scrape of {series} series | {usual:.2} s, at worst {slowest:.2} s |");
     Ok(())
 }
 

@@ -11,13 +11,12 @@ const ROUNDS: usize = 40;
 const BURSTS: usize = 5;
 /// Of each of SET and GET. Unpipelined, so that system calls are as large a share as they can be.
 const REQUESTS: u32 = 2000;
-/// Each with its goal.
-const CASES: [(&str, &str); 5] = [
-    ("No daemon", ""),
-    ("No daemon again (the noise)", ""),
-    ("Unwatched", "within the noise"),
-    ("Watched", "under 1%"),
-    ("Watched, with `--syscall-probes tracepoints`", ""),
+const CASES: [&str; 5] = [
+    "No daemon",
+    "No daemon again (the noise)",
+    "Unwatched",
+    "Watched",
+    "Watched, with `--syscall-probes tracepoints`",
 ];
 
 pub fn run() -> Result<()> {
@@ -46,11 +45,11 @@ pub fn run() -> Result<()> {
         }
     }
 
-    table(&["redis-server", "µs of CPU a request", "Median change", "95% interval", "Goal"]);
-    for (case, (name, goal)) in CASES.iter().enumerate() {
+    table(&["redis-server", "µs of CPU a request", "Median change", "95% interval"]);
+    for (case, name) in CASES.iter().enumerate() {
         let micros = median(rounds.iter().map(|round| round[case]));
         let change = paired_change(rounds.map(|round| round[case] / round[0]));
-        println!("| {name} | {micros:.2} | {change} | {goal} |");
+        println!("| {name} | {micros:.2} | {change} |");
     }
     Ok(())
 }

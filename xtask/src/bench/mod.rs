@@ -1,5 +1,6 @@
 //! `cargo xtask bench`. Each benchmark runs as root with the release build, and prints Markdown.
 
+mod budget;
 mod census;
 mod contender;
 mod daemon_host;
@@ -42,9 +43,12 @@ const BENCHMARKS: &[Benchmark] = &[
     ("page", page::run),
     ("census", census::one_gigabyte),
     ("census-10gb", census::ten_gigabytes),
+    ("budget-servers", budget::servers),
+    ("budget-neighbours", budget::neighbours),
     ("daemon-redis", daemon_redis::run),
     ("daemon-host", daemon_host::thousand),
     ("daemon-churn", daemon_host::churn),
+    ("verdicts-busy", budget::verdicts),
 ];
 
 /// The one benchmark that takes options.

@@ -18,6 +18,7 @@ use kernel::{KERNELS, pack_initramfs};
 const SUITES: &[(&str, &str)] = &[
     ("accounting", "--skip event_buffer --skip block_table_grows"),
     ("allocators", "each_shared_allocator"),
+    ("budget", "come_and_go"),
     ("call_sites", "every_shape_of_frame inlined_calls_after another_has_taken_its_place"),
     ("command_line", "guest_ failure_is_passed_on 32_bit"),
     ("daemon_guest", "--test-threads=1"),

@@ -126,13 +126,21 @@ impl<'a> Accounts<'a> {
         };
         let turns_over =
             |it: &Group| self.rising_of(it).is_some_and(|it| it.doubt == Some(Doubt::Turnover));
+        // A block that stands still is blamed only if no blocks that came since could be the cause.
+        let newer_blocks = |group: &Group| -> u64 {
+            let beside = self.groups.iter().filter(|it| it.is_malloc() && !is_few_blocks(it));
+            let beside = beside.filter(|it| it.resident_category() == group.resident_category());
+            let bounded = beside.filter(|it| self.rising_of(it).is_none());
+            bounded.map(|it| it.gained_in(remainder.duration)).fold(0, u64::saturating_add)
+        };
         let is_open = |group: &&Group| match self.rising_of(group) {
             // Both ends of a growing queue are in the heap; only the newer was seen allocated.
             Some(_) if turns_over(group) => remainder.category.is_some(),
             Some(rising) => rising.doubt.is_some(),
             // Too few samples name nobody.
             None if group.estimate().is_some() => false,
-            None => is_few_blocks(group) || !group.is_bounded(self.process),
+            None if is_few_blocks(group) => newer_blocks(group) < remainder.bytes,
+            None => !group.is_bounded(self.process),
         };
         (self.groups.iter())
             .filter(|it| it.role != Role::Heap && gained(it) >= remainder.bytes / 2)

@@ -69,7 +69,10 @@ fn weigh<'a>(section: &Section, sort: Sort, stack: &Stack<'a>) -> Option<Weighed
         (Sort::Allocated, _) => {
             section.spread(bytes, stack.usage.map(|usage| usage.malloc.allocations.unwrap_or(0)))
         }
-        (Sort::Live | Sort::Growth, _) => section.live_spread(&stack.usage),
+        (Sort::Live | Sort::Growth, _) => match site.estimate {
+            Some(estimate) => Spread::of_bursts(bytes.after, estimate),
+            None => section.live_spread(&stack.usage),
+        },
     };
     let is_live = stack.live_bytes().after > 0;
     let group = || section.view.group_by.name(site);

@@ -1,1 +1,88 @@
 use super::*;
+
+const SECOND: u64 = 1_000_000_000;
+const SITE: Source = (Owner::ALLOCATOR, 1);
+
+fn sample() -> Sample {
+    Sample {
+        source: SITE,
+        size: 24,
+        copies: 1.0,
+        weight: 50.0,
+        born: 0,
+        span: SECOND,
+        burst: 2,
+        region: Owner::ALLOCATOR,
+        state: Reading::default(),
+    }
+}
+
+fn add(samples: &mut Samples, address: u64, words: &[u64]) {
+    samples.add(address, sample());
+    samples.on_read(contents(address, words), 0, Some(2));
+}
+
+fn contents(block: u64, words: &[u64]) -> Vec<BlockContents> {
+    vec![BlockContents { block, born: 0, words: Some(words.into()) }]
+}
+
+/// Whether the second of two blocks counts as alive once it reads as `later`.
+fn lives_with(later: &[u64], frees_blocks: bool) -> bool {
+    let mut samples = Samples::new(true);
+    add(&mut samples, 0x1000, &[0x21, 7, 100, 0]);
+    add(&mut samples, 0x2000, &[0x21, 7, 200, 0]);
+    assert_eq!(samples.alive().count(), 0, "none has been found again yet");
+    samples.site(SITE).frees_blocks = frees_blocks;
+    samples.on_read(contents(0x2000, later), SECOND, None);
+    samples.alive().count() == 1
+}
+
+#[test]
+fn a_block_lives_while_it_reads_the_same_but_for_the_flags_of_its_header() {
+    assert!(lives_with(&[0x20, 7, 200, 0], true));
+    assert!(!lives_with(&[0x21, 7, 300, 0], false), "only what all its like have is left");
+    assert!(!lives_with(&[0x41, 7, 200, 0], false), "it has been merged with a neighbour");
+}
+
+#[test]
+fn a_block_that_is_written_to_lives_only_if_its_site_was_never_seen_to_free() {
+    assert!(lives_with(&[0x21, 7, 200, 5], false));
+    assert!(!lives_with(&[0x21, 7, 200, 5], true));
+}
+
+#[test]
+fn a_block_that_was_not_read_during_its_burst_is_dropped() {
+    let mut samples = Samples::new(false);
+    samples.add(0x2000, sample());
+    samples.on_read(contents(0x2000, &[1]), SECOND, None);
+    assert_eq!(samples.site_numbers().count(), 0);
+}
+
+#[test]
+fn a_block_whose_mapping_has_gone_is_not_read() {
+    let mut samples = Samples::new(false);
+    add(&mut samples, 0x1000, &[1]);
+    assert!(samples.due(SECOND, &Regions::default()).is_empty());
+    assert_eq!(samples.site_numbers().count(), 0);
+}
+
+#[test]
+fn a_size_class_that_frees_as_many_as_it_keeps_has_gained_none() {
+    let mut sizes = SizeClasses::new(true);
+    (0..100).for_each(|block| sizes.on_older_freed(block * 320, 0x141));
+    sizes.end_round([300, 64].into_iter().cycle().take(200));
+    assert_eq!(sizes.excess(sizes.class_of(300), 100.0), 100.0);
+    assert_eq!(sizes.excess(sizes.class_of(64), 100.0), 0.0);
+}
+
+#[test]
+fn time_gives_a_range_for_the_scale_and_an_unbroken_trace_needs_none() {
+    let scale = |gap, cost| {
+        let mut coverage = Coverage::default();
+        coverage.add(Round { nanos: SECOND / 50, gap, cost }, 1, 10_000, 1);
+        let scale::Scale(least, likely, most) = coverage.scale_by_time();
+        [least, likely, most].map(f64::round)
+    };
+    assert_eq!(scale(SECOND, SECOND / 100), [1.0, 2.0, 98.0]);
+    assert_eq!(scale(0, SECOND / 100), [1.0; 3]);
+}

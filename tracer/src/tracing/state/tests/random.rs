@@ -13,6 +13,7 @@ use crate::tracing::state::{Origin, Ticket};
 enum Action {
     MapPage(u64, bool),
     MapFile(usize, bool),
+    Allocate(u64),
     Exec,
     EndMainThread,
     Exit,
@@ -36,6 +37,7 @@ fn action() -> impl Strategy<Value = Action> {
     prop_oneof![
         30 => (0..12u64, any::<bool>()).prop_map(|(page, on)| Action::MapPage(page, on)),
         16 => (1..FILES.len(), any::<bool>()).prop_map(|(file, on)| Action::MapFile(file, on)),
+        8 => (0..200_000u64).prop_map(Action::Allocate),
         4 => Just(Action::Exec),
         2 => Just(Action::EndMainThread),
         1 => Just(Action::Exit),
@@ -72,6 +74,7 @@ fn act(world: &mut World, action: Action, tickets: &mut Vec<Ticket>) {
         _ if !world.is_alive => {}
         Action::MapPage(page, is_mapped) => world.map_page(page, is_mapped),
         Action::MapFile(file, is_mapped) => world.map_file(file, is_mapped),
+        Action::Allocate(hits) => world.allocate(hits),
         Action::Exec => world.exec(),
         Action::EndMainThread => world.end_main_thread(),
         Action::Exit => world.exit(),
@@ -111,6 +114,27 @@ proptest! {
         prop_assert_eq!(world.is_counting(), is_traced);
         prop_assert_eq!(report.malloc_state == MallocState::Exact, is_traced);
         prop_assert_eq!(world.probed(), [is_traced, is_traced && world.mapped[1], false]);
+    }
+
+    #[test]
+    fn bursts_are_never_called_exact_and_leave_no_probe_behind(
+        actions in prop::collection::vec(action(), 0..90),
+    ) {
+        let (mut world, mut tickets) = (World::new(plan(Level::Detail), Origin::Attach), Vec::new());
+        world.traced.set_budget(Some(0.05));
+        world.work();
+        world.allocate(100_000);
+        world.poll();
+        actions.into_iter().for_each(|action| act(&mut world, action, &mut tickets));
+        world.rest();
+        prop_assert!(tickets.iter().all(|&it| world.traced.is_fresh(it)), "a snapshot waits for ever");
+        if world.is_alive {
+            let report = world.report();
+            prop_assert!(report.malloc_state != MallocState::Exact || world.is_counting() && world.book.controls.burst == 0);
+            world.step(|traced, step| traced.set_plan(step, plan(Level::Maps)));
+            world.rest();
+            prop_assert_eq!((world.probed(), world.is_counting()), ([false; 3], false));
+        }
     }
 
     #[test]

@@ -173,6 +173,11 @@ impl World {
         self.send(Kind::Exit, Event { argument: self.book.end, ..Event::default() }, Vec::new());
     }
 
+    /// Its probes are hit this many times, at a microsecond each, if they are in.
+    pub fn allocate(&mut self, hits: u64) {
+        self.book.work[0].quick_hits += if self.probed()[0] { hits } else { 0 };
+    }
+
     pub fn committed(&self) -> u64 {
         (self.pages.len() + self.mapped.iter().filter(|&&it| it).count()) as u64 * PAGE
     }
@@ -289,7 +294,7 @@ impl World {
                 let was_counting = self.is_counting();
                 let controls = &mut self.book.controls;
                 (controls.flags, controls.execs) = (switches.flags, switches.execs);
-                controls.probed_code = switches.probed_code;
+                (controls.probed_code, controls.burst) = (switches.probed_code, switches.burst);
                 let begins = self.is_counting() && !was_counting;
                 assert!(!begins || self.probed()[0], "counting began without libc's probes");
             }
