@@ -104,10 +104,9 @@ impl Estimate {
         is_shown.then_some(if began_late { reach } else { duration })
     }
 
-    /// Hardly any of its samples are recent.
+    /// Hardly any of its samples are recent, which chance would bring about once in 400 times.
     pub(crate) fn has_levelled_off(&self) -> bool {
-        let newest = self.survivors.by_third[2];
-        newest == 0 && self.samples >= 2 * LEAST_SAMPLES || newest < self.samples / 10
+        self.samples >= MANY_SAMPLES * 3 / 4 && self.survivors.by_third[2] < self.samples / 10
     }
 
     /// `12.0MB to 30.0MB, from 17 samples`.

@@ -97,7 +97,7 @@ fn whole_census(pid: u32, heap: u64) -> Result<String> {
     let (first, second) = (time("baseline_taken_at")?, time("taken_at")?);
     let [classes, all] = [first.duration_until(second), second.duration_until(ended)].map(|time| {
         let seconds = time.as_secs_f64();
-        format!("{seconds:.1} s, {:.1} s a GB", seconds / heap as f64 * 1e9)
+        format!("{seconds:.1} s, {:.1} s a GB", seconds / heap as f64 * f64::from(1 << 30))
     });
     let lost = census["classes"].as_array().into_iter().flatten();
     let lost =

@@ -56,7 +56,7 @@ pub fn thousand() -> Result<()> {
     let mut scrapes = Vec::new();
     let mut series = 0;
     for _ in 0..SCRAPES {
-        // The daemon reads the 8 GiB again only if they have changed, and have had their rest.
+        // The daemon reads the 8 GB again only if they have changed, and have had their rest.
         sleep(Duration::from_secs(5));
         huge.step();
         let started = Instant::now();
@@ -71,13 +71,13 @@ pub fn thousand() -> Result<()> {
 
     let watched = daemon.processes();
     ensure!(watched.len() == PROCESSES, "the daemon watches {} processes", watched.len());
-    ensure!(watched.iter().any(|books| books.total("resident") > 8 << 30), "no process has 8 GiB");
+    ensure!(watched.iter().any(|books| books.total("resident") > 8 << 30), "no process has 8 GB");
     ensure!(watched.iter().all(|books| books.total("resident") > 0), "a process was not read");
 
     let programs = IDLERS.split(',').count() + 1;
     table(&[
         &format!(
-            "{PROCESSES} processes of {programs} programs in {CGROUPS} cgroups, one with 8 GiB"
+            "{PROCESSES} processes of {programs} programs in {CGROUPS} cgroups, one with 8 GB"
         ),
         "Measured",
     ]);

@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use nmt_trace_tests::Subject;
+use nmt_trace_tests::{MIB, Subject};
 
 /// One line on the hardware, the kernel and how busy they are.
 pub fn machine() -> Result<String> {
@@ -80,9 +80,9 @@ pub fn mapping_probes(pid: u32) -> Result<&'static str> {
     })
 }
 
-/// In millions of bytes.
+/// In the MB of the reports, which is 1024 KB.
 pub fn megabytes(bytes: u64) -> String {
-    format!("{:.1} MB", bytes as f64 / 1e6)
+    format!("{:.1} MB", bytes as f64 / MIB as f64)
 }
 
 /// Starts a Markdown table, whose rows are then printed as `| a | b |`.

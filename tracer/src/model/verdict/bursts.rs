@@ -53,6 +53,7 @@ mod tests {
     fn a_leak_has_samples_from_all_along() {
         assert_eq!(verdict([3, 2, 4], 0x10_2011, 0), (Verdict::Leak, Some(6000)));
         assert_eq!(verdict([30, 28, 45], 0xff_ffff, 900).0, Verdict::Leak, "it leaks a part");
+        assert_eq!(verdict([6, 5, 0], 0x00_9511, 0).0, Verdict::Leak, "so few may be uneven");
         assert_eq!(verdict([0, 10, 20], 0xff_f000, 0), (Verdict::Leak, Some(12_000)), "begun late");
     }
 

@@ -32,7 +32,8 @@ fn of_class(growth: &Growth, class: &Class, findings: &[Finding]) -> Option<Find
     let all = growth.process.sites.iter().flatten().enumerate();
     let (indexes, sites): (Vec<usize>, Vec<&Site>) = all.filter(|it| has_samples(it.1)).unzip();
     let (largest, frame) = (sites.first()?, sites.first()?.user_frame()?);
-    let is_known = findings.iter().flat_map(|it| &it.sites).any(|it| indexes.contains(it));
+    let leaks = findings.iter().filter(|it| it.kind == FindingKind::Leak);
+    let is_known = leaks.flat_map(|it| &it.sites).any(|it| indexes.contains(it));
     // What a collector has yet to free grows a class too.
     let may_be_garbage = is_managed(largest) && growth.has_collector();
     let is_one_place = sites.iter().all(|it| it.user_frame() == Some(frame));

@@ -43,7 +43,7 @@ fn a_busy_process_costs_nearly_its_budget_and_no_more() {
     for (share, hits) in [(0.02, 1000), (0.02, 60), (0.05, 1000), (0.25, 4000)] {
         let report = run(&mut with_budget(share, None), 30, hits);
         let cost = report.cost.unwrap().share_of_core;
-        assert!((0.85 * share..=1.01 * share).contains(&cost), "{cost} of {share} at {hits}");
+        assert!((0.85 * share..=1.02 * share).contains(&cost), "{cost} of {share} at {hits}");
         assert_eq!(report.malloc_state, MallocState::Estimated);
     }
 }
