@@ -49,8 +49,7 @@ SITE bounded_cache(void) {
     static void *entries[600];
     void **entry = &entries[step % COUNT(entries)];
     free(*entry);
-    size_t size = 50 * KIB + rand() % (70 * KIB);
-    *entry = memset(keep(malloc(size)), 1, size);
+    *entry = keep(malloc(50 * KIB + rand() % (70 * KIB)));
 }
 
 SITE start_up_table(void) {

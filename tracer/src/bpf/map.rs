@@ -114,8 +114,8 @@ impl<K: Plain, V: Plain> Map<K, V> {
 
     fn look_up(&self, command: bpf_cmd, key: K) -> Option<V> {
         let mut value = vec![0; self.value_bytes];
-        // SAFETY: the buffer is as long as the map's values.
         self.tables().find(|fd| {
+            // SAFETY: the buffer is as long as the map's values.
             unsafe { Self::command(fd, command, key, value.as_mut_ptr() as u64) }.is_ok()
         })?;
         decode(&value)

@@ -166,7 +166,11 @@ impl Holder {
     /// `list of 4,200,000 app.Session`.
     pub fn describe(&self) -> String {
         let container = self.container.as_deref().unwrap_or("container");
-        let item = self.item.as_ref().map(|item| format!(" {item}")).unwrap_or_default();
+        let item = match self.item.as_deref() {
+            // "A list of 180 bytes" would read as a size.
+            Some("bytes") => " bytes objects".into(),
+            item => item.map(|item| format!(" {item}")).unwrap_or_default(),
+        };
         format!("{container} of {}{item}", with_commas(self.length))
     }
 }

@@ -142,6 +142,14 @@ impl<'a> Group<'a> {
             None => self.largest().verdict,
         };
         matches!(verdict, Some(Verdict::Steady | Verdict::Transient))
+            || verdict.is_some() && self.is_a_full_cache()
+    }
+
+    /// It filled too late for a verdict, but has only replaced its blocks for a third of the time.
+    fn is_a_full_cache(&self) -> bool {
+        let Some(FloorHistory { floors, .. }) = &self.history else { return false };
+        let replaces = self.sum(|site| site.usage.malloc.allocations) / 5 > self.blocks() / 4;
+        replaces && floors.gained_in(floors.ticks() / 3) < self.bytes / 25
     }
 
     /// `grow (table.c:42)`; or, with no frame of the user's, the interpreter's function or the category.

@@ -305,3 +305,12 @@ fn memory_that_only_changes_its_category_is_no_growth() {
         [("Allocator", &moved), ("Unknown", &|t| 1024 * MB - moved(t))];
     assert_finds(&process("app", vec![], &sizes), &[]);
 }
+
+#[test]
+fn a_cache_that_has_just_filled_explains_the_growth_though_its_heap_still_settles() {
+    let filling = |second: u64| second.min(18) * 3 * MB;
+    let mut cache = site(&["app remember 7"], 4096, filling);
+    cache.usage.malloc.allocations = cache.usage.malloc.count.map(|count| 2 * count);
+    let heap = |second: u64| filling(second) + second * MB / 8;
+    assert_finds(&process("app", vec![cache], &[("Allocator", &heap)]), &[]);
+}

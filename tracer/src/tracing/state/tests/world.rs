@@ -296,7 +296,10 @@ impl World {
                 (controls.flags, controls.execs) = (switches.flags, switches.execs);
                 (controls.probed_code, controls.burst) = (switches.probed_code, switches.burst);
                 let begins = self.is_counting() && !was_counting;
-                assert!(!begins || !self.is_alive || self.probed()[0], "counting began without libc's probes");
+                assert!(
+                    !begins || !self.is_alive || self.probed()[0],
+                    "counting began without libc's probes"
+                );
             }
             Effect::NewLedger => {
                 assert!(!self.is_counting(), "the counters were cleared while in use");
