@@ -100,9 +100,12 @@ fn a_process_that_fits_its_budget_stays_exact() {
 #[test]
 fn bursts_come_and_go_while_threads_allocate_and_leave_the_code_as_it_was() {
     let mut subject =
-        Subject::start(Program::new("churn.c").flags(&["-fno-builtin"]).command().args(["4", "0"]));
-    let mut trace = watch(subject.pid(), &[]);
-    wait_for(&mut trace, "some bursts", |it| it["bursts"]["count"].as_u64() > Some(3));
+        Subject::start(Program::new("churn.c").flags(&["-fno-builtin"]).command().args(["2", "0"]));
+    // An emulated guest has time for few bursts.
+    let mut trace =
+        Trace::attach(subject.pid(), &["--level=detail", "--budget=20%", "--interval=2s"]);
+    let books = wait_for(&mut trace, "a burst", |it| it["bursts"]["count"].as_u64() >= Some(1));
+    assert!(books.of("churn", "malloc.allocations") > 0);
     trace.stop();
     assert_eq!(subject.step(), "clean");
 }

@@ -19,6 +19,9 @@ use crate::tracing::shared::Shared;
 use crate::tracing::state::{Birth, Now, Origin, SiteTable, Step, Traced};
 use crate::tracing::workers::{self, Subject};
 
+/// Budgets are checked between steps, so a backlog of events cannot keep a burst going.
+const EVENTS_A_STEP: usize = 2048;
+
 /// Unlike a pid, it is never used again.
 pub type Id = u64;
 
@@ -121,11 +124,11 @@ impl Processes {
     pub fn take_events(&mut self) {
         let mut messages = self.shared.kernel.inbox.take();
         let is_fork = |it: &Message| it.event.kind() == Some(Kind::Fork);
-        // One step takes all the events that a process has in a row.
-        for run in messages
+        // One step takes the events that a process has in a row.
+        let runs = messages
             .make_contiguous()
-            .chunk_by(|a, b| a.event.pid == b.event.pid && !is_fork(a) && !is_fork(b))
-        {
+            .chunk_by(|a, b| a.event.pid == b.event.pid && !is_fork(a) && !is_fork(b));
+        for run in runs.flat_map(|run| run.chunks(EVENTS_A_STEP)) {
             let first = &run[0].event;
             if is_fork(&run[0]) {
                 self.on_fork(first.pid, first.argument as u32, first.flags != 0);
@@ -139,6 +142,7 @@ impl Processes {
                     }
                 });
                 self.sweep_if_due(id);
+                self.run_timers();
             }
         }
     }

@@ -41,7 +41,8 @@ pub fn is_fresh(program: &Program, tracing: &Tracing, ticket: Ticket) -> bool {
         Phase::Running if ticket.execs == program.execs => {
             vitals_readings.is_over(ticket.vitals)
                 && runtimes.runs.is_over(ticket.runtimes)
-                && (!ticket.waits_for_start || tracing.is_settled(program))
+                // The probes of bursts come and go all the time, and on some kernels slowly.
+                && (!ticket.waits_for_start || program.bursts.is_some() || tracing.is_settled(program))
                 && has_resident(mappings.resident_readings.is_over(ticket.resident))
         }
         // The program began after the snapshot was asked for, so its first readings will do.

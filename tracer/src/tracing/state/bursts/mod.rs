@@ -16,6 +16,7 @@ mod tests;
 use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
+use tracer_common::book::Loss;
 use tracer_common::event::{Event, Kind};
 use tracer_common::ledger::key;
 use tracer_common::owner::Owner;
@@ -58,6 +59,8 @@ pub struct Bursts {
     read_at: u64,
     /// The time of the last `advance`.
     now: u64,
+    /// The book's count of lost events: when the present burst began, and at the last `advance`.
+    lost_events: (u64, u64),
 }
 
 pub struct Estimates {
@@ -93,6 +96,7 @@ impl Bursts {
             readings: 0,
             read_at: 0,
             now: step.now.nanos,
+            lost_events: (0, 0),
         }
     }
 
@@ -117,7 +121,10 @@ impl Bursts {
         mappings: &Mappings,
     ) {
         let (now, regions) = (step.now.nanos, &mappings.space.regions);
-        self.now = now;
+        (self.now, self.lost_events.1) = (now, step.book.lost[Loss::Events as usize]);
+        if !self.is_counting() {
+            self.lost_events.0 = self.lost_events.1;
+        }
         if let Some(round) =
             self.pacing.advance(Moment { at: now, cost }, credit, self.readings != 0)
         {
@@ -188,7 +195,8 @@ impl Bursts {
     pub fn on_read(&mut self, now: u64, blocks: Vec<BlockContents>, runs: Vec<BlockContents>) {
         // The job may be of bursts that a change of level has ended.
         self.readings = self.readings.saturating_sub(1);
-        let watched = self.is_counting().then_some(self.pacing.number);
+        let is_watched = self.is_counting() && !self.has_lost_events();
+        let watched = is_watched.then_some(self.pacing.number);
         self.samples.on_read(blocks, now, watched);
         if let Some(faults) = &mut self.faults {
             faults.samples.on_read(runs, now, None);
@@ -230,6 +238,11 @@ impl Bursts {
     /// Drops the records of sites whose code has gone.
     pub fn forget_sites(&mut self, numbers: &HashSet<u64>) {
         self.all_samples().for_each(|it| it.forget_sites(numbers));
+    }
+
+    /// If so, a block of the present burst may have been freed unseen.
+    fn has_lost_events(&self) -> bool {
+        self.lost_events.0 != self.lost_events.1
     }
 
     fn all_samples(&mut self) -> impl Iterator<Item = &mut Samples> {
