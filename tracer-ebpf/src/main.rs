@@ -23,6 +23,7 @@ mod probes;
 mod runtime_state;
 mod runtimes;
 mod stack;
+mod stack_window;
 mod tables;
 mod target;
 mod thread;

@@ -13,6 +13,7 @@ use tracer_common::unwind::{Registers, Rule};
 
 use crate::runtime_state::python::Python;
 use crate::runtime_state::{hotspot, v8};
+use crate::stack_window::StackWindow;
 
 #[repr(C)]
 pub struct Thread {
@@ -33,6 +34,7 @@ pub struct Thread {
     pub search: Search,
     pub frame: Frame,
     pub walk: Walk,
+    pub window: StackWindow,
     pub climb: Climb,
     pub java: hotspot::State,
     pub v8: v8::State,

@@ -5,9 +5,9 @@ use tracer_common::frame::RUNTIME_FLAGS;
 use tracer_common::limits::FRAMES;
 use tracer_common::owner::Owner;
 use tracer_common::table::{Code, Role};
-use tracer_common::unwind::{Stop, step};
+use tracer_common::unwind::{Kind, Stop, step};
 
-use crate::arch::{is_trampoline, is_user_address};
+use crate::arch::{WORD, is_trampoline, is_user_address};
 use crate::frames::{self, Context};
 use crate::kernel::{self, DONE, GO_ON, repeat};
 use crate::runtimes::{self, Visit};
@@ -22,6 +22,7 @@ pub fn run(book: &mut Book, thread: &mut Thread, wants: u64) {
     walk.wants = rules | wants;
     (walk.found, walk.depth, walk.hash, walk.owner, walk.site) = (0, 0, 0, Owner::UNKNOWN, 0);
     let began = if walk.wants != 0 { kernel::now() } else { 0 };
+    thread.window.clear();
     let mut context = Context { book, thread };
     frames::begin(&mut context);
     if wants_runtimes(&context) {
@@ -64,7 +65,7 @@ extern "C" fn visit(_: u64, context: &mut Context) -> u64 {
     if !stack::push_native(context.thread) {
         return DONE;
     }
-    let Thread { walk, frame, heap, suspended, .. } = &mut *context.thread;
+    let Thread { walk, frame, heap, suspended, window, .. } = &mut *context.thread;
     charge(walk, frame.code);
     let looks_further = walk.wants & (want::RULE | want::JVM_PART) != 0;
     let enough = if looks_further { found::RULE } else { found::OWNER };
@@ -72,13 +73,22 @@ extern "C" fn visit(_: u64, context: &mut Context) -> u64 {
         return DONE;
     }
     // A pending return probe has put its trampoline in place of one return address.
-    let read = |at| match kernel::read_user(at)? {
-        word if !is_trampoline(word) => Some(word),
-        _ if at == heap.slot => Some(heap.return_address),
-        _ if at == suspended.call.slot => Some(suspended.call.return_address),
-        word => Some(word),
+    let restore = |at, word| match word {
+        _ if !is_trampoline(word) => word,
+        _ if at == heap.slot => heap.return_address,
+        _ if at == suspended.call.slot => suspended.call.return_address,
+        _ => word,
     };
-    match step(frame.rule, &mut walk.registers, read) {
+    let (rule, registers) = (frame.rule, &mut walk.registers);
+    // Most frames are of this kind, and need only their return address.
+    let stepped = if rule.is(Kind::FromSp) {
+        let slot = registers.sp.wrapping_add(rule.offset()).wrapping_sub(WORD);
+        let word = restore(slot, window.read(slot));
+        step(rule, registers, |_| Some(word))
+    } else {
+        step(rule, registers, |at| Some(restore(at, kernel::read_user(at)?)))
+    };
+    match stepped {
         Ok(()) if is_user_address(walk.registers.pc) => return GO_ON,
         Err(Stop::Outermost) => walk.found |= found::FIRST_FRAME,
         // Python keeps its own list of frames, so those are still to be had.

@@ -19,10 +19,6 @@ pub struct Fixed {
 #[repr(C)]
 pub struct State {
     pub fixed: Fixed,
-    /// A copy of several frames of the stack, as one read costs much more than its bytes do.
-    pub window: [u64; 80],
-    /// Its address; 0 at the start of a walk.
-    pub window_at: u64,
     pub object: [u64; SCRIPT_ID_WORD + 1],
     /// That of the frame cache when the layout was copied. It changes with the program.
     pub salt: u64,

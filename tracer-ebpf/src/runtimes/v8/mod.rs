@@ -28,7 +28,7 @@ const LAST_MARK: u64 = 2 * 40;
 /// Must come before each walk.
 #[inline(always)]
 pub fn begin(thread: &mut Thread) {
-    (thread.v8.moment, thread.v8.window_at) = (recent::moment(), 0);
+    thread.v8.moment = recent::moment();
 }
 
 #[inline(never)]
@@ -52,7 +52,11 @@ pub fn visit(context: &mut Context) -> Visit {
     let Registers { sp, fp, fp_slot, .. } = thread.walk.registers;
     let fp = if fp_slot == 0 { fp } else { read_user(fp_slot).unwrap_or(0) };
     let below = core::mem::offset_of!(Fixed, caller_fp) as u64;
-    if fp < sp || !read_fixed(state, fp.wrapping_sub(below)) {
+    if fp < sp {
+        return Visit::Native;
+    }
+    state.fixed = thread.window.read(fp.wrapping_sub(below));
+    if state.fixed.return_address == 0 {
         return Visit::Native;
     }
     let mark = state.fixed.context_or_mark;
@@ -67,28 +71,6 @@ pub fn visit(context: &mut Context) -> Visit {
     let Fixed { caller_fp, return_address: pc, .. } = thread.v8.fixed;
     thread.walk.registers = Registers { pc, sp: fp + 2 * WORD, fp: caller_fp, fp_slot: 0 };
     if is_user_address(pc) { Visit::Stepped } else { Visit::Broken }
-}
-
-#[inline(always)]
-fn read_fixed(state: &mut State, address: u64) -> bool {
-    const WORDS: usize = size_of::<Fixed>() / WORD as usize;
-    let last = state.window.len() - WORDS;
-    let mut index = (address.wrapping_sub(state.window_at) / WORD) as usize;
-    if index > last {
-        let is_read = read_user_into(&mut state.window, address, u64::MAX);
-        (state.window_at, index) = (if is_read { address } else { 0 }, 0);
-        if !is_read {
-            return read_user_into(&mut state.fixed, address, u64::MAX);
-        }
-    }
-    // Checked again where the compiler cannot see through it: older verifiers lose the bound above.
-    let index = core::hint::black_box(index);
-    if index > last {
-        return false;
-    }
-    // SAFETY: a `Fixed` is plain words, and from `last` on there are just enough of them.
-    state.fixed = unsafe { *state.window.as_ptr().add(index).cast() };
-    true
 }
 
 /// V8's stubs are left out, as they differ with how far their caller is optimised.
