@@ -32,10 +32,12 @@ SITE full_cache(void) {
 
 /* Buffers are added only when more are in use than ever before. */
 SITE pool(void) {
+    static void *buffers[8 * 64];
     static int size;
     int in_use = 0;
     for (int i = 0; i < 8; i++) in_use += rand() % 64;
-    for (; size < in_use; size++) filled(malloc(64 * KIB), 64 * KIB);
+    for (; size < in_use; size++) buffers[size] = filled(malloc(64 * KIB), 64 * KIB);
+    keep(buffers);
 }
 
 SITE batches(void) {

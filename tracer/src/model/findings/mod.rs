@@ -5,6 +5,7 @@ pub(crate) mod census;
 pub(crate) mod cgroup;
 pub(crate) mod gate;
 mod groups;
+mod java_heap;
 mod leaks;
 mod leftovers;
 mod peaks;
@@ -33,7 +34,7 @@ use super::snapshot::Process;
 /// Evidence other than call sites. Each source gets the findings so far, and adds its own or, where
 /// it knows more of the same cause, amends one. A finding's `bytes_per_hour` counts as explained
 /// growth in its `category`; what is left after the last source becomes `unexplained`.
-const SOURCES: &[fn(&Process, &mut Vec<Finding>)] = &[sharing::unshared];
+const SOURCES: &[fn(&Process, &mut Vec<Finding>)] = &[sharing::unshared, java_heap::at_its_limit];
 
 /// The findings that were saved with the process, or else those that its figures allow.
 pub fn of(process: &Process) -> Cow<'_, [Finding]> {

@@ -4,6 +4,8 @@ use crate::model::code::{self, Author};
 use crate::model::site::{Language, Site, SiteKind};
 use crate::model::snapshot::{Process, builtin};
 
+pub(super) const JAVA_HEAP: &str = "Java Heap";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) enum Role {
     /// The stack is that of the code that wanted the memory.
@@ -100,7 +102,7 @@ pub(super) struct Heap {
 pub(super) fn heap(process: &Process, category: &str) -> Option<Heap> {
     let language = language(process)?;
     let belongs = match language {
-        Language::Java => category == "Java Heap",
+        Language::Java => category == JAVA_HEAP,
         Language::Go => category == builtin::UNKNOWN || category == process.comm,
         _ => category == builtin::UNKNOWN || code::interpreter(category) == Some(language),
     };

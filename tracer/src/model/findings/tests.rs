@@ -314,3 +314,23 @@ fn a_cache_that_has_just_filled_explains_the_growth_though_its_heap_still_settle
     let heap = |second: u64| filling(second) + second * MB / 8;
     assert_finds(&process("app", vec![cache], &[("Allocator", &heap)]), &[]);
 }
+
+#[test]
+fn a_java_heap_that_levels_off_at_its_limit_is_still_named() {
+    let mut jvm = process("java", vec![], &[("Java Heap", &|second| rising(second.min(12)))]);
+    jvm.jvm = Some(Default::default());
+    jvm.categories[0].usage.mmap.reserved = 1024 * MB;
+    assert_finds(&jvm, &[]);
+    jvm.categories[0].usage.mmap.reserved = 32 * MB;
+    assert_finds(&jvm, &[(Unexplained, "now takes all of its 32.0MB")]);
+}
+
+#[test]
+fn blocks_that_only_refill_the_heap_are_a_leak_unless_a_collector_frees_them() {
+    let refilling = |comm, frames: &[&str]| Process {
+        earlier_frees: Some(0),
+        ..process(comm, vec![site(frames, 30_000, |it| 3 * rising(it))], &[("Allocator", &|_| 0)])
+    };
+    assert_finds(&refilling("app", &["app keep 3"]), &[(Leak, "keep")]);
+    assert_finds(&refilling("node", &["node node::Buffer::New"]), &[]);
+}

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::groups::Group;
 use super::rising::{Doubt, Rising};
+use super::runtime;
 use super::trend::{Trend, at_rate, per_hour};
+use crate::model::site::Language;
 use crate::model::snapshot::{Process, builtin};
 
 /// Doubts groups until the rest rise about as much as the process did in the later half.
@@ -45,9 +47,13 @@ fn growth_in(trend: &Trend, duration: Duration) -> u64 {
 }
 
 fn doubt_the_excess(process: &Process, mut accused: Vec<&mut Rising>, growth: u64, time: Duration) {
-    // With so few older blocks freed, it can only be filling holes in the heap.
+    // With so few older blocks freed, it can only be filling holes in the heap. But garbage does
+    // just that, in the holes that the last collection left.
+    let has_collector =
+        matches!(runtime::language(process), Some(Language::Java | Language::JavaScript));
     let replaces_nothing = |it: &Rising| {
-        let freed = process.earlier_frees.filter(|_| it.group.is_malloc());
+        let may_be_garbage = has_collector && it.group.is_managed();
+        let freed = process.earlier_frees.filter(|_| it.group.is_malloc() && !may_be_garbage);
         freed.is_some_and(|freed| it.group.blocks() / 2 >= freed)
     };
     loop {

@@ -77,7 +77,11 @@ pub(super) fn has_size_of(class: &Class, site: &Site) -> bool {
     let asked = (bytes as f64 / count as f64).round().min(1e15) as u64;
     let chunk = (asked + 8).next_multiple_of(16).max(32);
     let mapping = (chunk >= 128 << 10).then(|| (chunk + 8).next_multiple_of(PAGE) - 16);
-    class.size == Some(chunk - 8) || class.size.is_some() && class.size == mapping
+    match class.size {
+        Some(size) => size == chunk - 8 || Some(size) == mapping,
+        // Some objects of a C++ class get a chunk that is too small to split, and so a little larger.
+        None => (chunk - 8..chunk + 8).contains(&(class.bytes / class.count.max(1))),
+    }
 }
 
 /// Where the site's blocks are lost, the blocks of its class that are still pointed to are another's.

@@ -13,10 +13,10 @@ pub(super) fn find(growth: &Growth, findings: &[Finding]) -> Vec<Finding> {
     let classes = growth.census.classes.iter().filter(|it| it.heap == kind::GLIBC);
     let mut known = findings.to_vec();
     // Several classes can have one size, and the sample could be of any.
-    for class in classes
-        .clone()
-        .filter(|it| classes.clone().filter(|other| other.size == it.size).count() == 1)
-    {
+    let size = |class: &Class| class.size.unwrap_or(class.bytes / class.count.max(1)) / 16;
+    let is_alone =
+        |it: &&Class| classes.clone().filter(|other| size(other) == size(it)).count() == 1;
+    for class in classes.clone().filter(is_alone) {
         known.extend(of_class(growth, class, &known));
     }
     known.split_off(findings.len())

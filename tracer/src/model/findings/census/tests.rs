@@ -132,3 +132,13 @@ fn trimming_is_advised_only_where_it_would_help() {
     assert!(advice(90 * MB).contains("gives back up to 90.0MB"));
     assert!(advice(MB).contains("cannot give back"));
 }
+
+#[test]
+fn lost_objects_of_slightly_unequal_sizes_and_their_line_are_one_finding() {
+    let blocks = site(&["shop make_node 12"], 336, rising);
+    let mut census = census_of("glibc", "shop::Node", 90 * MB, 30 * MB);
+    let class = &mut census.classes[0];
+    (class.count, class.unreachable_bytes) = (90 * MB / 345, Some(90 * MB));
+    let found = findings(process("shop", vec![blocks], &[("Allocator", &rising)]), census);
+    assert!(only(found, FindingKind::Leak, "make_node").earlier_bytes > Some(50 * MB));
+}
