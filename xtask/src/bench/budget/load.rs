@@ -22,14 +22,18 @@ pub struct Load {
     pub malloc: MallocCode,
 }
 
-/// One request's seconds, and whether the probes were in at any time meanwhile.
-pub type Timing = (f64, bool);
+pub struct Timing {
+    pub latency: Duration,
+    pub since_last_answer: Duration,
+    /// The probes were in at some time during the request.
+    pub in_a_burst: bool,
+}
 
 impl Load {
     pub fn run(&self, duration: Duration) -> Result<Vec<Timing>> {
         let end = Instant::now() + duration;
         let (mut timings, mut answer) = (Vec::new(), Vec::new());
-        let mut probed_at = None;
+        let (mut probed_at, mut answered_at) = (None, Instant::now());
         let mut waiting: VecDeque<_> =
             (0..IN_FLIGHT).map(|_| self.send(None)).collect::<Result<_>>()?;
         while let Some((mut stream, sent)) = waiting.pop_front() {
@@ -43,7 +47,11 @@ impl Load {
             if self.malloc.is_probed()? {
                 probed_at = Some(now);
             }
-            timings.push(((now - sent).as_secs_f64(), probed_at >= Some(sent)));
+            timings.push(Timing {
+                latency: now - sent,
+                since_last_answer: now - std::mem::replace(&mut answered_at, now),
+                in_a_burst: probed_at >= Some(sent),
+            });
         }
         Ok(timings)
     }

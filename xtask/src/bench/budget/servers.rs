@@ -24,6 +24,7 @@ pub fn run() -> Result<()> {
         "Error",
         "Speed",
         "Noise",
+        "Lost in bursts",
         "Reported cost",
         "p99 and worst, untraced",
         "In a burst",
@@ -74,20 +75,27 @@ fn trial(name: &str, pid: u32, load: &Load, line: u64, leaked_a_request: f64) ->
     let usual = (before.len() + after.len()) as f64 / UNTRACED.as_secs_f64() / 2.0;
     let noise = before.len().abs_diff(after.len()) as f64 / UNTRACED.as_secs_f64() / usual;
     println!(
-        "| {name} | {usual:.0} | {} | {:.1}% | {:.1}% | {} | {} | {} | {} |",
+        "| {name} | {usual:.0} | {} | {:.1}% | {:.1}% | {:.2}% | {} | {} | {} | {} |",
         first_finding(&books, line, rate * leaked_a_request),
         100.0 * rate / usual,
         100.0 * noise,
+        100.0 * (1.0 - pace(traced.iter()) / pace(traced.iter().filter(|it| !it.in_a_burst))),
         reported_cost(&books),
         slowest(before.iter().chain(&after)),
-        slowest(traced.iter().filter(|(_, in_a_burst)| *in_a_burst)),
+        slowest(traced.iter().filter(|it| it.in_a_burst)),
         slowest(traced.iter()),
     );
     Ok(())
 }
 
+/// Requests a second.
+fn pace<'a>(timings: impl Iterator<Item = &'a Timing> + Clone) -> f64 {
+    timings.clone().count() as f64
+        / timings.map(|it| it.since_last_answer.as_secs_f64()).sum::<f64>()
+}
+
 fn slowest<'a>(timings: impl Iterator<Item = &'a Timing>) -> String {
-    let mut millis = Vec::from_iter(timings.map(|(seconds, _)| seconds * 1e3));
+    let mut millis = Vec::from_iter(timings.map(|it| it.latency.as_secs_f64() * 1e3));
     millis.sort_by(f64::total_cmp);
     match millis.last() {
         Some(worst) => format!("{:.1} and {worst:.1} ms", millis[millis.len() * 99 / 100]),
