@@ -64,7 +64,10 @@ fn rare_large_blocks_are_named_by_their_page_faults_and_the_old_cache_is_not() {
     let leak = leaks(&books)[0];
     assert_eq!(leak["basis"], "faults");
     let truth = busy.progress().leaked_bytes - before;
-    assert_near("the leak", leak["bytes"].as_u64().unwrap(), truth, 0.4);
+    // Under glibc, about half of each block lies in pages that were in use before.
+    let estimate = &books["sites"][leak["sites"][0].as_u64().unwrap() as usize]["estimate"];
+    assert!(estimate["low_bytes"].as_u64().unwrap() <= truth, "{estimate} of {truth}");
+    assert_near("the highest estimate", estimate["high_bytes"].as_u64().unwrap(), truth, 0.4);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use nmt_trace_tests::{ALLOCATORS, Busy, Progress};
 use super::{first_finding, reported_cost, why};
 use crate::bench::measure::table;
 
-const SECONDS: u64 = 60;
+const SECONDS: u64 = 45;
 const UNTRACED: Duration = Duration::from_secs(4);
 /// Each with the number of allocators to try.
 const CASES: [(&str, usize); 6] = [

@@ -73,6 +73,9 @@ pub(super) fn has_size_of(class: &Class, site: &Site) -> bool {
     let Some((bytes, count)) = malloc.bytes.zip(malloc.count).filter(|it| it.1 > 1) else {
         return false;
     };
+    if site.estimate.is_some_and(|it| it.basis == Basis::Faults) {
+        return has_a_block_for_each_run(class, bytes / count, count);
+    }
     // What glibc makes of a request: a chunk in an arena, or a mapping of its own.
     let asked = (bytes as f64 / count as f64).round().min(1e15) as u64;
     let chunk = (asked + 8).next_multiple_of(16).max(32);
@@ -82,6 +85,14 @@ pub(super) fn has_size_of(class: &Class, site: &Site) -> bool {
         // Some objects of a C++ class get a chunk that is too small to split, and so a little larger.
         None => (chunk - 8..chunk + 8).contains(&(class.bytes / class.count.max(1))),
     }
+}
+
+/// A run of page faults covers only the pages of its block that were new, so the counts must tell.
+fn has_a_block_for_each_run(class: &Class, run_bytes: u64, runs: u64) -> bool {
+    let Some((size, growth)) = class.size.zip(class.growth) else { return false };
+    let gained = growth.max(0) as u64 / size.max(1);
+    (run_bytes.saturating_sub(2 * PAGE)..run_bytes.saturating_mul(4)).contains(&size)
+        && gained.abs_diff(runs) <= gained / 2
 }
 
 /// Where the site's blocks are lost, the blocks of its class that are still pointed to are another's.

@@ -19,11 +19,7 @@ pub(crate) fn add(process: &mut Process) {
     let mut findings = super::of(process).into_owned();
     let growth = Growth::of(process, census);
     if let Some(growth) = growth.as_ref().filter(|_| process.bursts.is_some()) {
-        let sampled = sampled::find(growth, &findings);
-        if !sampled.is_empty() {
-            growth.explain(&sampled, &[], &mut findings);
-        }
-        findings.extend(sampled);
+        sampled::add(growth, &mut findings);
     }
     let traced = earlier::attribute(process, census, &mut findings);
 

@@ -1,8 +1,11 @@
 //! Made-up traces of 30 seconds, with a census at each end.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use crate::model::census::{Census, Class, Heap, Holder, ProfileSite};
+use crate::model::estimate::{Estimate, Survivors};
 use crate::model::finding::{Basis, Finding, FindingKind};
 use crate::model::findings::tests::{MB, process, rising, site};
 use crate::model::snapshot::Process;
@@ -141,4 +144,25 @@ fn lost_objects_of_slightly_unequal_sizes_and_their_line_are_one_finding() {
     (class.count, class.unreachable_bytes) = (90 * MB / 345, Some(90 * MB));
     let found = findings(process("shop", vec![blocks], &[("Allocator", &rising)]), census);
     assert!(only(found, FindingKind::Leak, "make_node").earlier_bytes > Some(50 * MB));
+}
+
+/// Of a process in bursts whose 70,008-byte blocks gained 30 MB, with this one site.
+fn with_samples(basis: Basis, samples: u64, mean_bytes: u64, count: u64) -> Vec<Finding> {
+    let (duration, by_third) = (Duration::from_secs(30), [samples.div_ceil(3); 3]);
+    let survivors = Survivors { duration, by_third, periods: 0xff, ..Survivors::default() };
+    let mut sampled = site(&["shop lose 12"], mean_bytes, |it| it * mean_bytes * count / 30);
+    sampled.estimate = Some(Estimate { basis, samples, survivors, ..Estimate::default() });
+    let mut busy = process("shop", vec![sampled], &[("Allocator", &rising)]);
+    busy.bursts = Some(Default::default());
+    let mut census = census_of("glibc", "70008-byte blocks", 30 * MB, 30 * MB);
+    (census.classes[0].size, census.classes[0].unreachable_bytes) = (Some(70_008), Some(30 * MB));
+    findings(busy, census)
+}
+
+#[test]
+fn the_census_sizes_a_leak_of_which_there_are_few_samples_or_only_the_new_pages() {
+    let text = "lose (a.c:12) kept about 30.0MB in 30s";
+    only(with_samples(Basis::Bursts, 2, 70_000, 30), FindingKind::Leak, text);
+    only(with_samples(Basis::Faults, 420, 36_864, 420), FindingKind::Leak, text);
+    only(with_samples(Basis::Bursts, 2, 50_000, 30), FindingKind::Leak, "Nothing points to");
 }

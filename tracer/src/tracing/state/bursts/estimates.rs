@@ -19,6 +19,8 @@ use crate::tracing::state::counted::Counted;
 const LEAST_GROWTH: f64 = (1 << 20) as f64;
 /// With this many samples of large blocks, the bursts are better evidence than page faults.
 const ENOUGH_LARGE_SAMPLES: u64 = 8;
+/// How many times larger than its run of page faults a block may be.
+const MOST_BEYOND_A_RUN: f64 = 4.0;
 /// The faults that blocks up to this size cause fall on other code.
 const SMALL_BLOCK: f64 = 256.0;
 
@@ -55,8 +57,12 @@ impl Evidence<'_> {
         if let Some(faults) = faults {
             blocks.retain(|_, it| !is_large(it));
             let runs = self.held(&faults.samples, Basis::Faults, faults.since..self.now);
-            growth -= runs.values().map(|it| it.bytes).sum::<f64>() * self.share_of_time(faults);
-            sites.extend(self.counted(runs, &faults.samples, Scale::exactly(1.0)));
+            let in_runs =
+                runs.values().map(|it| it.bytes).sum::<f64>() * self.share_of_time(faults);
+            // A block may also lie in pages that other blocks had touched.
+            let most = (growth / in_runs.max(1.0)).clamp(1.0, MOST_BEYOND_A_RUN);
+            growth -= in_runs;
+            sites.extend(self.counted(runs, &faults.samples, Scale(1.0, 1.0, most)));
         }
 
         let to_growth = scale_to(growth, &mut blocks, self.coverage);

@@ -85,7 +85,9 @@ impl Held {
     ) -> Counted<'static> {
         let Scale(least, likely, most) = scale;
         let error = 2.0 * self.variance.sqrt();
-        let (mut bytes, mut count) = ((self.bytes * likely) as u64, (self.blocks * likely) as u64);
+        // In whole blocks, since a census knows the site's class by their mean size.
+        let mut count = (self.blocks * likely).ceil() as u64;
+        let mut bytes = (count as f64 * self.bytes / self.blocks.max(1.0)).round() as u64;
         let mut estimate = Estimate {
             low_bytes: (((self.bytes - error) * least) as u64).max(self.seen_bytes).min(bytes),
             high_bytes: (((self.bytes + error) * most) as u64).min(most_bytes).max(bytes),
