@@ -85,6 +85,8 @@ fn cargo_for_bpf(subcommand: &str) -> Result<Command> {
     let mut command = cargo();
     command
         .current_dir(package())
+        // An incremental build gives other code.
+        .env("CARGO_INCREMENTAL", "0")
         .args([
             subcommand,
             "--quiet",

@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 use nmt_trace_tests::{Busy, Program, Spawned, Subject};
 
-use super::why;
+use super::why::why;
 use crate::bench::measure::{median, paired_change, table};
 
 const ROUNDS: usize = 10;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use nmt_trace_tests::{Gunicorn, Program, Redis, Service};
 
 use super::load::{Load, MallocCode, Timing};
-use super::{first_finding, reported_cost, why};
+use super::why::{first_finding, reported_cost, why};
 use crate::bench::measure::table;
 
 const SECONDS: u64 = 60;

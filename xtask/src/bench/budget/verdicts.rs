@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use nmt_trace_tests::{ALLOCATORS, Busy, Progress};
 
-use super::{first_finding, reported_cost, why};
+use super::why::{first_finding, reported_cost, why};
 use crate::bench::measure::table;
 
 const SECONDS: u64 = 45;
