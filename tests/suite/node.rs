@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::{env, fs};
 
-use nmt_trace_tests::{
-    Books, MIB, Node, Program, Service, Subject, Trace, assert_near, eventually, proc_bytes,
-};
+use nmt_trace_tests::{Books, MIB, Node, Program, Service, Subject, Trace, eventually, proc_bytes};
 use serde_json::Value;
 
 const DETAIL: [&str; 2] = ["--level", "detail"];
@@ -215,8 +213,10 @@ fn the_census_labels_the_heap_with_the_size_that_v8_gives_it() {
         let truth: Value = serde_json::from_str(truth).unwrap();
         let heap = census["heaps"].as_array().unwrap().iter().find(|it| it["kind"] == "v8");
         let resident = heap.unwrap()["resident"].as_u64().unwrap();
-        let physical = truth["total_physical_size"].as_u64().unwrap();
-        assert_near(&format!("{node:?}"), resident, physical, 0.05);
+        // A collection just after V8's reading can touch more of the young generation.
+        let [touched, mapped] =
+            ["total_physical_size", "total_heap_size"].map(|it| truth[it].as_u64().unwrap());
+        assert!((touched / 20 * 19..=mapped).contains(&resident), "{node:?}: {resident}, {truth}");
         assert!(!report.stdout.contains("a secret"));
     }
 }

@@ -15,8 +15,9 @@ use crate::shell::quote;
 use kernel::{KERNELS, pack_initramfs};
 
 /// What the guests run: a suite, and its arguments. Ignored tests, which are for guests only, run too.
+/// Each takes ten seconds or more under emulation, so those that no kernel should change are left out.
 const SUITES: &[(&str, &str)] = &[
-    ("accounting", "--skip event_buffer --skip block_table_grows"),
+    ("accounting", "--skip event_buffer --skip block_table --skip peak --skip freeing_a_block"),
     ("allocators", "each_shared_allocator"),
     ("budget", "come_and_go"),
     ("call_sites", "every_shape_of_frame inlined_calls_after another_has_taken_its_place"),
@@ -24,7 +25,10 @@ const SUITES: &[(&str, &str)] = &[
     ("daemon_guest", "--test-threads=1"),
     ("leaks", "survival_size_classes a_live_diff"),
     ("mapping_probes", ""),
-    ("processes", ""),
+    (
+        "processes",
+        "--skip several_targets --skip deleted --skip reused_pid --skip came_and_went --skip threads_are_counted",
+    ),
     ("rules", "innermost_matching_frame pool_function_that_throws"),
     ("python", "mount_namespace"),
     ("safety", "leaves_nothing_in_the_target neighbour failed_new"),
@@ -37,7 +41,7 @@ const FOOTPRINT: (&str, &str) = ("footprint_guest", "--test-threads=1");
 const FOOTPRINT_KERNEL: &str = "6.1";
 
 const PASSED: &str = "every suite passed";
-const TIME_LIMIT: &str = "20m";
+const TIME_LIMIT: &str = "25m";
 
 #[derive(clap::Args)]
 pub struct Args {
