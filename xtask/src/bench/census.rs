@@ -31,7 +31,7 @@ fn run(blocks: u64, is_busy: &[bool]) -> Result<()> {
         Subject::start(Program::new("census/large.c").command().arg(blocks.to_string()));
     let worker: u32 = subject.at.parse()?;
     let heap = proc_bytes(worker, "smaps_rollup", "Anonymous");
-    let (plain, sizes) = (plain_read(worker)?, footprint(worker));
+    let plain = plain_read(worker)?;
     println!("\n{} in {blocks} blocks. A plain read of it takes {plain:.1?}.", megabytes(heap));
 
     let (quick, census) = why(worker)?;
@@ -42,13 +42,16 @@ fn run(blocks: u64, is_busy: &[bool]) -> Result<()> {
         if estimated { " from a sample" } else { "" }
     );
 
+    // Taken only now, as the probes of `why` give the worker copies of a few pages of code.
+    let sizes = footprint(worker);
     table(&["Worker", "Classes", "Classes and reachability", "Unreachable", "Tracer's peak RSS"]);
     for &is_busy in is_busy {
         if is_busy {
             subject.step();
         }
         println!("| {} | {} |", if is_busy { "Busy" } else { "Idle" }, whole_census(worker, heap)?);
-        ensure!(is_busy || footprint(worker) == sizes, "the worker's RSS, PSS or swap changed");
+        let now = footprint(worker);
+        ensure!(is_busy || now == sizes, "RSS, PSS and swap went from {sizes:?} to {now:?}");
     }
     println!("\nThe idle worker's RSS, anonymous PSS and swap did not change.");
     table(&["The busy worker's speed", "Change", "95% interval"]);
