@@ -52,7 +52,7 @@ fn redis() -> Result<()> {
 }
 
 fn gunicorn() -> Result<()> {
-    let gunicorn = Gunicorn::serving("busy");
+    let gunicorn = Gunicorn::serving("busy", "OK");
     let load = Load {
         port: gunicorn.port,
         request: "GET / HTTP/1.0\r\n\r\n".into(),
