@@ -16,8 +16,8 @@ pub(super) fn add(growth: &Growth, findings: &mut Vec<Finding>) {
     // Several classes can have one size, and the sample could be of any.
     let size = |class: &Class| class.size.unwrap_or(class.bytes / class.count.max(1)) / 16;
     let is_alone =
-        |it: &&Class| classes.clone().filter(|other| size(other) == size(it)).count() == 1;
-    for new in classes.clone().filter(is_alone).filter_map(|class| of_class(growth, class)) {
+        |it: &Class| classes.clone().filter(|other| size(other) == size(it)).count() == 1;
+    for new in classes.clone().filter_map(|it| of_class(growth, it).filter(|_| is_alone(it))) {
         let shares_a_site = |it: &&mut Finding| {
             it.kind == FindingKind::Leak && it.sites.iter().any(|site| new.sites.contains(site))
         };
