@@ -1,9 +1,11 @@
 //! JavaScript frames, with `Error.stack` as the oracle, and V8's heap in a census.
 
 use std::collections::BTreeMap;
-use std::{env, fs};
+use std::fs;
 
-use nmt_trace_tests::{Books, MIB, Node, Program, Service, Subject, Trace, eventually, proc_bytes};
+use nmt_trace_tests::{
+    Books, MIB, Node, Program, Service, Subject, Trace, eventually, proc_bytes, storm_seconds,
+};
 use serde_json::Value;
 
 const DETAIL: [&str; 2] = ["--level", "detail"];
@@ -12,8 +14,6 @@ const DETAIL: [&str; 2] = ["--level", "detail"];
 const LARGE_BLOCKS: [&str; 4] = ["--level", "detail", "--sample-bytes", "1K"];
 /// On a busy machine, one could free dead code before the tracer has had its turn to name it.
 const NO_FULL_COLLECTION: [&str; 2] = ["--no-memory-reducer", "--initial-old-space-size=512"];
-/// Makes the storm of `eval` last this many seconds.
-const STORM_SECONDS: &str = "NMT_TRACE_TEST_STORM_SECONDS";
 
 fn sites(books: &Books) -> impl Iterator<Item = &Value> {
     books["sites"].as_array().unwrap().iter()
@@ -133,9 +133,9 @@ fn names_outlast_the_process() {
 
 #[test]
 fn a_storm_of_eval_gives_no_wrong_name_and_does_not_grow_the_tracer() {
-    let seconds = env::var(STORM_SECONDS).unwrap_or("1".into());
+    let seconds = storm_seconds();
     for node in Node::all() {
-        let mut subject = Subject::start(node.subject("storm.js").arg(&seconds));
+        let mut subject = Subject::start(node.subject("storm.js").arg(seconds.to_string()));
         let trace = Trace::attach(subject.pid(), &["--level", "detail", "--max-sites", "16384"]);
         let resident = [(); 2].map(|()| {
             subject.step();
@@ -158,8 +158,8 @@ fn a_storm_of_eval_gives_no_wrong_name_and_does_not_grow_the_tracer() {
             named += 1;
         }
         println!("{node:?}: {} made, {named} of {all} sites named, {resident:?}", subject.at);
-        // Most sites are dropped with their code, so the count varies.
-        assert!(named >= 5, "{node:?}: {named} of {all}");
+        // Only the last 20 are sure to outlive the tracer's reading.
+        assert!(named >= 20, "{node:?}: {named} of {all}");
         assert!(resident[1] < resident[0] + 48 * MIB, "{node:?}: {resident:?}");
         assert!(subject.finish().success());
     }

@@ -66,6 +66,11 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// How long the storms of code that is made and dropped last. By default, only for a moment.
+pub fn storm_seconds() -> u64 {
+    std::env::var("NMT_TRACE_TEST_STORM_SECONDS").map_or(0, |it| it.parse().expect("seconds"))
+}
+
 /// A loopback port that nothing listens on.
 pub fn free_port() -> u16 {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("bind to loopback");
