@@ -59,7 +59,11 @@ fn rare_large_blocks_are_named_by_their_page_faults_and_the_old_cache_is_not() {
     let mut busy = Busy::start("beside_old_cache", "");
     let mut trace = watch(busy.0.pid(), &[]);
     let before = busy.progress().leaked_bytes;
-    wait_for(&mut trace, "enough to compare", |it| it["bursts"]["count"].as_u64() > Some(120));
+    wait_for(&mut trace, "enough to compare", |books| {
+        let is_innocent = |it: &&Value| it["frame"]["line"] != Busy::leaking_line();
+        assert_eq!(leaks(books).into_iter().find(is_innocent), None);
+        books["bursts"]["count"].as_u64() > Some(120)
+    });
     let books = first_leak(&mut trace, Busy::leaking_line());
     let leak = leaks(&books)[0];
     assert_eq!(leak["basis"], "faults");

@@ -157,12 +157,15 @@ impl Bursts {
     pub fn on_all_placed(&mut self, now: Moment) {
         if self.pacing.stage == Stage::Placing {
             self.round = OpenRound::default();
-            self.sizes.discard_round();
+            self.sizes.end_burst();
         }
         self.pacing.on_all_placed(now);
     }
 
     pub fn on_all_removed(&mut self, now: Moment) {
+        if self.pacing.stage == Stage::Removing {
+            self.sizes.end_burst();
+        }
         self.pacing.on_all_removed(now);
     }
 
@@ -258,7 +261,7 @@ impl Bursts {
             let total = &mut self.samples.site(source).allocated;
             *total = (total.0 + bytes as f64 * weight, total.1 + calls as f64 * weight);
         }
-        self.sizes.end_round(alive.values().map(|it| it.1));
+        self.sizes.end_round(alive.iter().map(|(&address, it)| (address, it.1)));
 
         let mut survivors =
             Vec::from_iter(alive.into_iter().map(|(at, (site, size))| (site, size, at)));

@@ -70,9 +70,35 @@ fn a_block_whose_mapping_has_gone_is_not_read() {
 fn a_size_class_that_frees_as_many_as_it_keeps_has_gained_none() {
     let mut sizes = SizeClasses::new(true);
     (0..100).for_each(|block| sizes.on_older_freed(block * 320, 0x141));
-    sizes.end_round([300, 64].into_iter().cycle().take(200));
+    sizes.end_round((0..200).zip([300, 64].into_iter().cycle()));
     assert_eq!(sizes.excess(sizes.class_of(300), 100.0), 100.0);
     assert_eq!(sizes.excess(sizes.class_of(64), 100.0), 0.0);
+}
+
+#[test]
+fn the_work_in_hand_hides_no_slow_cache_of_its_size_and_casts_no_doubt_on_a_leak() {
+    for (replaces, excess) in [(true, 10.0), (false, 0.0)] {
+        let mut sizes = SizeClasses::new(true);
+        let work =
+            |sizes: &mut SizeClasses, calls| (0..calls).for_each(|_| sizes.on_allocated(0, 8));
+        for burst in 0..200 {
+            let keeps_one = burst % 20 == 0;
+            work(&mut sizes, 10);
+            (0..burst % 4).for_each(|block| sizes.on_older_freed(block, 0x111));
+            work(&mut sizes, 400);
+            if keeps_one && replaces {
+                sizes.on_older_freed(0x1000, 0x141);
+            }
+            work(&mut sizes, 400);
+            let in_hand = (0..burst % 3).map(|block| (block, 256));
+            sizes.end_round(in_hand.clone().chain(keeps_one.then_some((0x1000, 300))));
+            in_hand.for_each(|(block, _)| sizes.on_older_freed(block, 0x111));
+            work(&mut sizes, 100);
+            sizes.end_burst();
+        }
+        assert_eq!(sizes.class_of(256), sizes.class_of(300));
+        assert_eq!(sizes.excess(sizes.class_of(300), 10.0), excess);
+    }
 }
 
 #[test]
