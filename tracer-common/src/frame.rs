@@ -1,5 +1,8 @@
 //! The frames of a stack, as the kernel side sends them.
 
+use crate::owner::mix;
+use crate::runtimes::v8;
+
 /// Which code a frame is in. It is the top byte of the frame's word, which no user address reaches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(u8)]
@@ -46,5 +49,12 @@ impl RawFrame {
             }
             Some(&kind) => Self { kind, value: FrameKind::Native.word(word), detail },
         }
+    }
+
+    /// The same for every place in one function's code, and not for later code at its address.
+    /// The upper half of a detail tells those apart, unless it holds a return address.
+    pub fn function(self) -> u64 {
+        let has_address = self.kind == FrameKind::JavaScript && v8::is_compiled(self.value);
+        mix(mix(0, self.kind.word(self.value)), if has_address { 0 } else { self.detail >> 32 })
     }
 }

@@ -59,7 +59,7 @@ struct Watched {
 impl Retirement {
     pub fn on_stack(&mut self, site: u64, frames: &[RawFrame]) {
         let interpreted = frames.iter().filter(|it| it.kind != FrameKind::Native);
-        let functions: Box<[u64]> = interpreted.map(|it| it.kind.word(it.value)).collect();
+        let functions: Box<[u64]> = interpreted.map(|it| it.function()).collect();
         if !functions.is_empty() {
             self.functions.extend(functions.iter().map(|&it| (it, self.sweeps)));
             self.sites.insert(site, Watched { functions, activity: None });
@@ -114,6 +114,9 @@ impl Retirement {
 
 #[cfg(test)]
 mod tests {
+    use tracer_common::runtimes::hotspot::JavaFrame;
+    use tracer_common::runtimes::v8;
+
     use super::*;
 
     const MAIN: u64 = 0;
@@ -141,6 +144,26 @@ mod tests {
         }
         assert!([holder, spike, busy, seldom].iter().all(|it| retirement.sites.contains_key(it)));
         assert!(retirement.take_retired().contains(&5));
+    }
+
+    #[test]
+    fn new_code_at_one_address_brings_a_sweep() {
+        let java = |fingerprint| {
+            let (value, detail) =
+                JavaFrame::Interpreted { method: 0x1000, fingerprint, bytecode: 0 }.encode();
+            RawFrame { kind: FrameKind::Java, value, detail }
+        };
+        let javascript = |script_id| {
+            let function = v8::Identity { shared: 0x1001, script_id, literal_id: 1 };
+            let (value, detail) = v8::pack(function, v8::Place::Interpreted(0));
+            RawFrame { kind: FrameKind::JavaScript, value, detail }
+        };
+        let (mut of_java, mut of_javascript) = (Retirement::default(), Retirement::default());
+        for site in 0..FUNCTIONS_AT_FIRST_SWEEP as u64 {
+            of_java.on_stack(site, &[java(site << 20)]);
+            of_javascript.on_stack(site, &[javascript(site as u32)]);
+        }
+        assert!(of_java.is_due() && of_javascript.is_due());
     }
 
     #[test]
