@@ -7,7 +7,7 @@ use crate::kernel::read_user_into;
 
 const WORDS: usize = 64;
 /// The most words that can be asked for at once.
-const MOST: usize = 8;
+const MOST: usize = 10;
 
 #[repr(C)]
 pub struct StackWindow {

@@ -162,6 +162,8 @@ pub struct Walk {
     pub wants: u64,
     /// The `found` bits.
     pub found: u64,
+    /// The time, if it wants anything.
+    pub began: u64,
     pub depth: u64,
     pub hash: u64,
     pub owner: Owner,

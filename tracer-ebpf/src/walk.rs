@@ -21,7 +21,7 @@ pub fn run(book: &mut Book, thread: &mut Thread, wants: u64) {
     let rules = if book.controls.flags & flag::RULES != 0 { want::RULE } else { 0 };
     walk.wants = rules | wants;
     (walk.found, walk.depth, walk.hash, walk.owner, walk.site) = (0, 0, 0, Owner::UNKNOWN, 0);
-    let began = if walk.wants != 0 { kernel::now() } else { 0 };
+    walk.began = if walk.wants != 0 { kernel::now() } else { 0 };
     thread.window.clear();
     let mut context = Context { book, thread };
     frames::begin(&mut context);
@@ -30,7 +30,8 @@ pub fn run(book: &mut Book, thread: &mut Thread, wants: u64) {
     }
     repeat(FRAMES as u32, visit, &mut context);
     if thread.walk.wants != 0 {
-        atomic::add(&mut target::work(book).walk_nanos, kernel::now().wrapping_sub(began));
+        let nanos = kernel::now().wrapping_sub(thread.walk.began);
+        atomic::add(&mut target::work(book).walk_nanos, nanos);
     }
     // A stack wholly inside the runtime belongs to its outermost file; one cut short, to nobody.
     if thread.walk.found & (found::OWNER | found::FIRST_FRAME) == 0 {
@@ -80,11 +81,18 @@ extern "C" fn visit(_: u64, context: &mut Context) -> u64 {
         _ => word,
     };
     let (rule, registers) = (frame.rule, &mut walk.registers);
-    // Most frames are of this kind, and need only their return address.
-    let stepped = if rule.is(Kind::FromSp) {
-        let slot = registers.sp.wrapping_add(rule.offset()).wrapping_sub(WORD);
-        let word = restore(slot, window.read(slot));
-        step(rule, registers, |_| Some(word))
+    let base = if rule.is(Kind::FromSp) { registers.sp } else { registers.fp };
+    let top = base.wrapping_add(rule.offset()).wrapping_sub(2 * WORD);
+    let is_plain = rule.is(Kind::FromSp) || rule.is(Kind::FromFp) && registers.fp_slot == 0;
+    // Most frames need only their top two words: the return address and maybe a frame pointer.
+    let stepped = if is_plain && top >= registers.sp {
+        let [fp, return_address] = window.read(top);
+        let return_address = restore(top.wrapping_add(WORD), return_address);
+        let stepped = step(rule, registers, |_| Some(return_address));
+        if registers.fp_slot == top {
+            (registers.fp, registers.fp_slot) = (fp, 0);
+        }
+        stepped
     } else {
         step(rule, registers, |at| Some(restore(at, kernel::read_user(at)?)))
     };

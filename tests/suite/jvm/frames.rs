@@ -1,17 +1,14 @@
 //! Java frames, with `StackWalker` as the oracle.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::env;
 use std::time::{Duration, Instant};
 
-use nmt_trace_tests::{Books, Jdk, Subject, Trace, proc_bytes};
+use nmt_trace_tests::{Books, Jdk, Subject, Trace, proc_bytes, storm_seconds};
 use serde_json::Value;
 
 use crate::*;
 
 const DETAIL: [&str; 2] = ["--level", "detail"];
-/// Makes the storm of class loaders last this many seconds.
-const STORM_SECONDS: &str = "NMT_TRACE_TEST_STORM_SECONDS";
 
 fn readable_jdks() -> impl Iterator<Item = &'static Jdk> {
     Jdk::all().iter().filter(|jdk| jdk.version >= 11)
@@ -144,7 +141,7 @@ fn a_late_attach_names_the_methods_that_keep_direct_buffers_and_inflaters() {
 #[test]
 fn a_storm_of_class_loaders_gives_no_wrong_name_and_no_growth() {
     const STEPS: u64 = 4;
-    let seconds = env::var(STORM_SECONDS).map_or(0, |it| it.parse::<u64>().unwrap());
+    let seconds = storm_seconds();
     let options =
         ["-Xbatch", "-XX:CompileThresholdScaling=0.05", "-XX:TieredStopAtLevel=1", SERIAL];
     for jdk in readable_jdks() {
@@ -171,7 +168,7 @@ fn a_storm_of_class_loaders_gives_no_wrong_name_and_no_growth() {
             let plugins = frames(site).iter().map(function);
             let plugins = plugins.filter_map(|it| it.strip_prefix("shop.Loaders$Plugin"));
             for (number, method) in plugins.map(|it| it.split_once('.').unwrap()) {
-                let size = 1000 + number.parse::<u64>().unwrap();
+                let size = 1000 + number.parse::<u64>().unwrap() % 37;
                 assert_eq!(figure("allocated_bytes"), size * figure("allocations"), "{site}");
                 named += if method == "work" { figure("allocations") } else { 0 };
             }

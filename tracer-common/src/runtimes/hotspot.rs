@@ -7,6 +7,9 @@ pub const CODE_HEAPS: usize = 3;
 /// A compiled frame holds this many bits of the number of its compilation.
 pub const COMPILE_ID_BITS: u32 = 23;
 
+/// A method's fingerprint covers this much of each of its names, and of its line table.
+pub const HASHED_BYTES: u64 = 128;
+
 const WORD: u64 = 8;
 const BYTECODE_BITS: u32 = 24;
 const BYTECODE_MASK: u64 = (1 << BYTECODE_BITS) - 1;
@@ -96,6 +99,9 @@ pub struct MethodOffsets {
     pub class_name: u64,
     /// The bits of a `Symbol`'s first word that never change: its length, a random number and two letters.
     pub symbol_mask: u64,
+    /// In that word.
+    pub symbol_length: u64,
+    pub symbol_text: u64,
 }
 
 /// Where the parts of a method are.
@@ -133,20 +139,38 @@ impl MethodOffsets {
     }
 
     /// Tells a method from others that were or will be at its address, once its class is unloaded.
+    /// Their symbols too take each other's addresses, and those have only 16 random bits, so the
+    /// texts count. `hash_bytes` is given at most [`HASHED_BYTES`], for [`hash_words`].
     #[inline(always)]
-    pub fn fingerprint(&self, method: u64, read: impl Fn(u64) -> u64) -> u64 {
+    pub fn fingerprint(
+        &self,
+        method: u64,
+        read: impl Fn(u64) -> u64,
+        mut hash_bytes: impl FnMut(u64, u64) -> u64,
+    ) -> u64 {
         if self.archive.contains(method) {
             return 0;
         }
         let Method { code_size, tables, symbols, .. } = self.locate(method, &read);
-        let own_bytes = if tables.length < WORD { (1 << (tables.length * 8)) - 1 } else { !0 };
-        let mut hash = mix(mix(code_size, tables.length << 16), read(tables.start) & own_bytes);
+        let lines = hash_bytes(tables.start, tables.length.min(HASHED_BYTES));
+        let mut hash = mix(mix(code_size, tables.length << 16), lines);
         for symbol in symbols {
             let head = read(if self.archive.contains(symbol) { 0 } else { symbol });
-            hash = mix(mix(hash, symbol), head & self.symbol_mask);
+            let length = head >> (self.symbol_length % WORD * 8) & 0xffff;
+            // Generated names differ at their ends.
+            let (end, hashed) =
+                (symbol.wrapping_add(self.symbol_text + length), length.min(HASHED_BYTES));
+            let text = hash_bytes(end.wrapping_sub(hashed), hashed);
+            hash = mix(mix(mix(hash, symbol), head & self.symbol_mask), text);
         }
         hash >> BYTECODE_BITS
     }
+}
+
+/// For bytes that are padded with zeros to [`HASHED_BYTES`].
+#[inline(always)]
+pub fn hash_words(words: impl Iterator<Item = u64>) -> u64 {
+    words.fold(0, mix)
 }
 
 /// The meaning of a Java frame's `value` and `detail`.

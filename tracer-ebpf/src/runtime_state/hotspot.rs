@@ -1,5 +1,7 @@
 //! The scratch space of a walk through Java frames.
 
+use tracer_common::runtimes::hotspot::HASHED_BYTES;
+
 #[repr(C)]
 pub struct State {
     /// Numbers the short span of time in which the walk began.
@@ -13,9 +15,12 @@ pub struct State {
     pub segment: u64,
     pub segment_map: u64,
     pub is_at_start: u64,
+    /// Part of a name or of a line table.
+    pub text: [u64; HASHED_BYTES as usize / 8],
 }
 
 /// The fixed part of an interpreted frame on x86-64.
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct InterpreterFrame {
     pub bytecode: u64,
@@ -29,6 +34,7 @@ pub struct InterpreterFrame {
 }
 
 /// The top two words of every frame of generated code.
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Link {
     pub caller_fp: u64,

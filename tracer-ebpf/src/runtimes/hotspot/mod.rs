@@ -7,7 +7,7 @@ use core::mem::offset_of;
 use tracer_common::frame::FrameKind;
 use tracer_common::limits::FRAMES;
 use tracer_common::owner::mix;
-use tracer_common::runtimes::hotspot::{JavaFrame, Layout};
+use tracer_common::runtimes::hotspot::{JavaFrame, Layout, hash_words};
 use tracer_common::unwind::Registers;
 
 use self::blob::Blob;
@@ -15,8 +15,8 @@ use super::Visit;
 use crate::arch::{WORD, is_user_address};
 use crate::atomic::load;
 use crate::frames::{recall, remember};
-use crate::kernel::{self, DONE, GO_ON, read_user_into, read_user_or_zero as read, repeat};
-use crate::runtime_state::hotspot::{InterpreterFrame, Link};
+use crate::kernel::{DONE, GO_ON, read_user_into, read_user_or_zero as read, repeat};
+use crate::runtime_state::hotspot::{InterpreterFrame, Link, State};
 use crate::stack;
 use crate::thread::{Thread, found};
 
@@ -43,7 +43,7 @@ pub fn visit(layout: &Layout, thread: &mut Thread) -> Visit {
     if walk.registers.fp_slot != 0 {
         (walk.registers.fp, walk.registers.fp_slot) = (read(walk.registers.fp_slot), 0);
     }
-    (java.period, java.calls_native, java.has_left) = (kernel::now() >> PERIOD_SHIFT, 1, 0);
+    (java.period, java.calls_native, java.has_left) = (walk.began >> PERIOD_SHIFT, 1, 0);
     repeat(FRAMES as u32, step, &mut Run { layout, thread });
     let goes_on = load(&thread.java.has_left) != 0 && is_user_address(thread.walk.registers.pc);
     if goes_on { Visit::Stepped } else { Visit::Broken }
@@ -74,11 +74,13 @@ extern "C" fn step(_: u64, Run { layout, thread }: &mut Run) -> u64 {
 fn push_interpreted(layout: &Layout, thread: &mut Thread) -> Option<u64> {
     let Registers { sp, fp, .. } = thread.walk.registers;
     let start = fp.wrapping_sub(offset_of!(InterpreterFrame, link) as u64);
-    if fp < sp || !read_user_into(&mut thread.java.frame, start, u64::MAX) {
+    thread.java.frame = thread.window.read(start);
+    if fp < sp || thread.java.frame.link.return_address == 0 {
         return None;
     }
     let method = thread.java.frame.method;
-    let fingerprint = cached(thread, method, |_| fingerprint(layout, method));
+    let fingerprint =
+        cached(thread, method, |thread| fingerprint(layout, &mut thread.java, method));
     let bytecode = thread.java.frame.bytecode;
     push(thread, JavaFrame::Interpreted { method, fingerprint, bytecode })
         .then_some(thread.java.frame.caller_sp)
@@ -109,7 +111,8 @@ fn push_generated(layout: &Layout, thread: &mut Thread) -> Option<u64> {
         0 => fp,
         words => sp.wrapping_add(words * WORD).wrapping_sub(size_of::<Link>() as u64),
     };
-    read_user_into(&mut thread.java.frame.link, link, u64::MAX)
+    thread.java.frame.link = thread.window.read(link);
+    (thread.java.frame.link.return_address != 0)
         .then_some(link.wrapping_add(size_of::<Link>() as u64))
 }
 
@@ -120,8 +123,15 @@ fn push(thread: &mut Thread, frame: JavaFrame) -> bool {
 }
 
 #[inline(never)]
-fn fingerprint(layout: &Layout, method: u64) -> u64 {
-    layout.method.fingerprint(method, read)
+fn fingerprint(layout: &Layout, state: &mut State, method: u64) -> u64 {
+    layout.method.fingerprint(method, read, |address, bytes| hash_bytes(state, address, bytes))
+}
+
+#[inline(never)]
+fn hash_bytes(state: &mut State, address: u64, bytes: u64) -> u64 {
+    state.text = Default::default();
+    read_user_into(&mut state.text, address, bytes);
+    hash_words(state.text.iter().map(load))
 }
 
 /// The period goes in the key's low bits, so that a new value takes the place of the old one.

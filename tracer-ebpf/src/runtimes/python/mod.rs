@@ -6,11 +6,13 @@ mod texts;
 mod threads;
 
 use tracer_common::frame::FrameKind;
+use tracer_common::limits::FRAMES;
 use tracer_common::runtimes::python::{BY_ADDRESS, Layout, UNKNOWN_CODE};
 use tracer_common::unwind::Kind;
 
 use super::Visit;
 use crate::frames::Context;
+use crate::kernel::{DONE, GO_ON, repeat};
 use crate::thread::{Thread, found, want};
 use crate::{atomic, stack};
 pub use send::send_codes;
@@ -29,8 +31,8 @@ pub fn begin(thread: &mut Thread, layout: &Layout) {
     python.frames.clear();
 }
 
-/// Pushes at most one frame. The walk stays at a native frame while that has more.
-#[inline(never)]
+/// Pushes the frames that the native frame at hand runs.
+#[inline(always)]
 pub fn visit(context: &mut Context) -> Visit {
     let thread = &mut *context.thread;
     let python = &mut thread.python;
@@ -42,15 +44,15 @@ pub fn visit(context: &mut Context) -> Visit {
     if atomic::load(&python.takes_all) == 0 && !python.layout.eval.iter().any(is_in) {
         return Visit::Native;
     }
+    // From 3.12 a frame without code may stand after each one that has.
+    repeat(2 * FRAMES as u32, step, context);
+    if context.thread.walk.found & found::DEAD_END != 0 { Visit::Broken } else { Visit::Native }
+}
+
+extern "C" fn step(_: u64, context: &mut Context) -> u64 {
     let goes_on = push_frame(context);
-    let Thread { python, walk, .. } = &*context.thread;
-    if goes_on || atomic::load(&python.takes_all) != 0 && python.frame != 0 {
-        Visit::Stepped
-    } else if walk.found & found::DEAD_END != 0 {
-        Visit::Broken
-    } else {
-        Visit::Native
-    }
+    let python = &context.thread.python;
+    if goes_on || atomic::load(&python.takes_all) != 0 && python.frame != 0 { GO_ON } else { DONE }
 }
 
 /// Returns whether the next frame belongs to the same call of the loop.

@@ -28,15 +28,19 @@ const LAST_MARK: u64 = 2 * 40;
 /// Must come before each walk.
 #[inline(always)]
 pub fn begin(thread: &mut Thread) {
-    thread.v8.moment = recent::moment();
+    thread.v8.moment = recent::moment(thread.walk.began);
+}
+
+/// Spares native frames a call.
+#[inline(always)]
+pub fn visit(context: &mut Context) -> Visit {
+    let has_no_rule = context.thread.frame.rule.is(Kind::FramePointer);
+    if has_no_rule { visit_generated(context) } else { Visit::Native }
 }
 
 #[inline(never)]
-pub fn visit(context: &mut Context) -> Visit {
+fn visit_generated(context: &mut Context) -> Visit {
     let Context { book, thread } = context;
-    if !thread.frame.rule.is(Kind::FramePointer) {
-        return Visit::Native;
-    }
     let state = &mut thread.v8;
     if state.salt != thread.frame.salt {
         let Some(layout) = layout::<Layout>(book, FrameKind::JavaScript) else {

@@ -7,13 +7,12 @@ use tracer_common::limits::FRAME_CACHE_BITS;
 use tracer_common::owner::mix;
 
 use crate::atomic::load;
-use crate::kernel;
 use crate::maps::{FRAME_CACHE, element};
 
 /// It lasts a quarter of a millisecond.
 #[inline(always)]
-pub fn moment() -> u64 {
-    kernel::now() >> 18
+pub fn moment(nanos: u64) -> u64 {
+    nanos >> 18
 }
 
 /// The value and the detail of the frame with a well-mixed key.

@@ -63,6 +63,7 @@ fn method_offsets(vm: &Vm) -> Option<MethodOffsets> {
     let in_class = offset("InstanceKlass::_source_file_name_index");
     // Where the count of references shares an `int`, it is the low half of the first one.
     let references = offset("Symbol::_refcount").unwrap_or(0).min(6);
+    let names = vm.name_layout()?;
     Some(MethodOffsets {
         archive: vm.archive_bounds().and_then(|it| span(it.start, it.end)).unwrap_or_default(),
         const_method: offset("Method::_constMethod")?,
@@ -75,7 +76,9 @@ fn method_offsets(vm: &Vm) -> Option<MethodOffsets> {
         pool_entries: vm.structs.size("ConstantPool")?,
         source_index: in_class.or_else(|| offset("ConstantPool::_source_file_name_index"))?,
         source_is_in_class: in_class.is_some().into(),
-        class_name: offset("Klass::_name")?,
+        class_name: names.name(),
         symbol_mask: !(0xffff << (references * 8)),
+        symbol_length: Some(names.length()).filter(|&it| it <= 6)?,
+        symbol_text: names.text(),
     })
 }

@@ -1,10 +1,13 @@
 //! The names and lines of one method.
 
-use tracer_common::runtimes::hotspot::{JavaFrame, Method, MethodOffsets};
+use tracer_common::runtimes::hotspot::{
+    HASHED_BYTES, JavaFrame, Method, MethodOffsets, hash_words,
+};
 
 use crate::hotspot::{Vm, source_name};
 use crate::model::printable;
 use crate::model::site::{Frame, Language};
+use crate::process::memory::words;
 use crate::runtimes::hotspot::stream::Stream;
 
 const MODULE: &str = "[java]";
@@ -30,7 +33,7 @@ impl Methods<'_> {
         let index = JavaFrame::bytecode_index(bytecode, first);
         let call = self.call(address, (method.code_size != 0).then_some(index))?;
         // Checked last: if the method is there now, it was there while it was read.
-        (self.offsets.fingerprint(address, |at| self.word(at)) == fingerprint).then_some(call)
+        (self.fingerprint(address) == fingerprint).then_some(call)
     }
 
     /// The method at `address`, at one of its bytecodes if that is known.
@@ -60,6 +63,15 @@ impl Methods<'_> {
 
     fn word(&self, address: u64) -> u64 {
         self.vm.memory.bits(address).unwrap_or(0)
+    }
+
+    fn fingerprint(&self, address: u64) -> u64 {
+        let hash_bytes = |at, length| {
+            let mut bytes = self.vm.memory.bytes(at, length as usize).unwrap_or_default();
+            bytes.resize(HASHED_BYTES as usize, 0);
+            hash_words(words(&bytes))
+        };
+        self.offsets.fingerprint(address, |at| self.word(at), hash_bytes)
     }
 
     fn locate(&self, address: u64) -> Method {
