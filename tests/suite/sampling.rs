@@ -99,3 +99,22 @@ fn the_mean_gap_between_samples_is_the_one_asked_for() {
         assert_near("the mean gap", gap as u64, interval, 1.1 * tolerance(samples));
     }
 }
+
+#[test]
+fn in_a_uprobe_session_a_malloc_that_is_not_sampled_takes_one_trap() {
+    const BLOCKS: u64 = 20_000;
+    let books = after_step(&[BLOCKS, 8], &["--sample-bytes", "512K"]);
+    assert_near("probe hits", books["cost"]["probe_hits"].as_u64().unwrap(), BLOCKS, 0.01);
+}
+
+#[test]
+fn a_call_that_malloc_makes_gets_no_chance_of_its_own() {
+    let (size, blocks) = (128, blocks_for(SAMPLES, 128, KIB));
+    let mut command = Program::new("sampled.c").command();
+    command.env("LD_PRELOAD", Program::new("malloc_shim.c").library("libshim.so").build());
+    let mut subject = Subject::start(command.args([blocks, size].map(|it| it.to_string())));
+    let trace = Trace::attach(subject.pid(), &["--sample-bytes", "1K"]);
+    subject.step();
+    let books = trace.stop().books();
+    assert_near("bytes", books.total("malloc.bytes"), blocks * size, tolerance(SAMPLES));
+}

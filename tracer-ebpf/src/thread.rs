@@ -23,6 +23,9 @@ pub struct Thread {
     pub old_block: Block,
     pub new_block: Block,
     pub suspended: Suspended,
+    /// The calls of malloc in uprobe sessions, and whether one has called another probed function.
+    pub mallocs: u64,
+    pub has_nested_malloc: u64,
     /// If set, the owner of the next block, whatever its stack.
     pub tag: Owner,
     /// The mapping system call in progress, plus one.

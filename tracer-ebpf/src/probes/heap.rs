@@ -18,6 +18,9 @@ use crate::nesting::{self, relation};
 use crate::thread::{Settled, Thread, want};
 use crate::{atomic, events, kernel, ledger, tables, target, walk};
 
+/// So many of a thread's mallocs are followed to their end, to see whether they call others.
+const MALLOCS_FOLLOWED_FIRST: u64 = 16;
+
 /// The entry of a function that releases.
 #[uprobe]
 fn on_release(context: ProbeContext) -> u32 {
@@ -67,7 +70,23 @@ fn on_call_or_return(context: *mut core::ffi::c_void) -> u32 {
         finish(hit);
         return 0;
     }
-    begin(hit, true).is_none().into()
+    let Some(thread) = begin(hit, true) else { return 1 };
+    (hit.cookie.is(Call::Malloc) && leave_if_unsampled(thread)).into()
+}
+
+/// Spares a malloc that is not sampled the trap at its return. Returns whether it has.
+#[inline(always)]
+fn leave_if_unsampled(thread: &mut Thread) -> bool {
+    thread.mallocs += 1;
+    // A call inside one that is left would pass for a new one, and get a second chance.
+    let is_left = thread.new_block.weight == 0
+        && thread.suspended.call.slot == 0
+        && thread.mallocs > MALLOCS_FOLLOWED_FIRST
+        && thread.has_nested_malloc == 0;
+    if is_left {
+        thread.heap.slot = 0;
+    }
+    is_left
 }
 
 #[uretprobe]
@@ -95,7 +114,7 @@ fn on_no_return(_: RetProbeContext) -> u32 {
 
 /// None if the call is not followed to its end.
 #[inline(always)]
-fn begin(hit: Hit, diverted: bool) -> Option<()> {
+fn begin(hit: Hit, diverted: bool) -> Option<&'static mut Thread> {
     let book = target::heap_book(hit.cookie)?;
     let thread = target::thread(book)?;
     let is_pool = hit.cookie.is(Call::PoolAllocate);
@@ -114,7 +133,7 @@ fn begin(hit: Hit, diverted: bool) -> Option<()> {
     (call.return_address, call.period) = (pc, period(book));
     (call.pointer, call.size) = request(hit);
     if is_pool {
-        return Some(());
+        return Some(thread);
     }
     let has_old = thread.heap.pointer != 0 && !hit.cookie.is(Call::PosixMemalign);
     if has_old && burst::is_on(book) {
@@ -127,7 +146,7 @@ fn begin(hit: Hit, diverted: bool) -> Option<()> {
         release_old_block(book, thread);
     }
     describe_new_block(book, thread);
-    Some(())
+    Some(thread)
 }
 
 /// A call that is pending from another period ended while the probes were out.
@@ -152,6 +171,8 @@ fn make_room(
     }
     let relation = nesting::relate(book, thread, slot, is_pool);
     if relation == relation::NESTED {
+        let outer = &thread.heap;
+        thread.has_nested_malloc |= outer.diverted & u64::from(outer.cookie.is(Call::Malloc));
         return false;
     }
     if !is_pool {

@@ -22,7 +22,12 @@ struct Page {
 
 impl<'a> PageCache<'a> {
     pub fn new(memory: &'a dyn Memory) -> Self {
-        Self { memory, slots: RefCell::new((0..SLOTS).map(|_| None).collect()) }
+        Self::with_slots(memory, SLOTS)
+    }
+
+    /// A cache for only a few reads is quicker to make and to drop if it is small.
+    pub fn with_slots(memory: &'a dyn Memory, slots: usize) -> Self {
+        Self { memory, slots: RefCell::new((0..slots).map(|_| None).collect()) }
     }
 }
 
@@ -36,7 +41,8 @@ impl Memory for PageCache<'_> {
         let mut slots = self.slots.borrow_mut();
         // No page has an odd address.
         let empty = || Box::new(Page { address: 1, is_known: false, bytes: [0; PAGE as usize] });
-        let page = slots[(start / PAGE) as usize % SLOTS].get_or_insert_with(empty);
+        let index = (start / PAGE) as usize % slots.len();
+        let page = slots[index].get_or_insert_with(empty);
         if page.address != start {
             page.address = start;
             page.is_known = self.memory.read(start, &mut page.bytes) == 0;

@@ -11,6 +11,8 @@ pub const WEAK: u64 = 2;
 pub const ARRAY_START: u64 = 16;
 const MOST_ARRAY_BYTES: u64 = 16 << 20;
 const MOST_READINGS: usize = 5;
+/// More than one reading mostly touches.
+const PAGES: usize = 61;
 
 /// Objects are known by their pointers, which are tagged.
 #[derive(Clone, Copy)]
@@ -23,7 +25,7 @@ impl Heap<'_> {
     /// What `read` finds twice in a row. An object that moves between the reading of its pointer and
     /// of its fields can give anything, but not the same again.
     pub fn settled<T: PartialEq>(self, mut read: impl FnMut(Heap) -> Option<T>) -> Option<T> {
-        let mut read = || read(Heap { memory: &PageCache::new(self.memory), ..self });
+        let mut read = || read(Heap { memory: &PageCache::with_slots(self.memory, PAGES), ..self });
         let mut last = read();
         for _ in 1..MOST_READINGS {
             let earlier = std::mem::replace(&mut last, read());

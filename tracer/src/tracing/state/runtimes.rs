@@ -17,7 +17,7 @@ use crate::tracing::jobs::{Failure, Job, PollRequest, RuntimeAnswer, RuntimeNews
 use crate::tracing::module::Module;
 use crate::tracing::stack::Stack;
 
-/// News past this much is dropped while a runtime hangs. Its frames then have no names.
+/// News past this much is dropped while a runtime hangs or lags. Its frames then have no names.
 const MOST_NEWS: usize = 1 << 16;
 
 #[derive(Default)]
@@ -100,8 +100,11 @@ impl Runtimes {
     pub fn on_stack(&mut self, stack: &Arc<Stack>, frames: &[RawFrame]) {
         for kind in FrameKind::ALL.into_iter().filter(|&kind| kind != FrameKind::Native) {
             let own = Vec::from_iter(frames.iter().copied().filter(|it| it.kind == kind));
-            if !own.is_empty() {
-                self.tell(kind, RuntimeNews::Stack(stack.clone(), kind, own));
+            let count = own.len();
+            if count != 0 && !self.tell(kind, RuntimeNews::Stack(stack.clone(), kind, own)) {
+                // Else its site would wait for the names for ever.
+                stack.runtime_names[kind as usize].get_or_init(|| vec![None; count]);
+                self.unreadable_frames += count;
             }
         }
     }
@@ -205,12 +208,15 @@ impl Runtimes {
         own.cloned().chain(unreadable)
     }
 
-    fn tell(&mut self, kind: FrameKind, news: RuntimeNews) {
+    /// Returns whether the runtime will get it.
+    fn tell(&mut self, kind: FrameKind, news: RuntimeNews) -> bool {
         let slot = self.slots.iter_mut().find(|it| it.runtime.frame_kind() == Some(kind));
-        if let Some(slot) = slot.filter(|it| it.failure.is_none() && it.news.len() < MOST_NEWS) {
-            slot.news.push(news);
-            self.runs.want();
-        }
+        let Some(slot) = slot.filter(|it| it.failure.is_none() && it.news.len() < MOST_NEWS) else {
+            return false;
+        };
+        slot.news.push(news);
+        self.runs.want();
+        true
     }
 }
 
