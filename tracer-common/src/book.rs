@@ -4,9 +4,9 @@ use crate::ledger::Gauge;
 use crate::limits::{FRESH_CODE, PROBED_FILES, WORK_STRIPES};
 use crate::owner::Owner;
 
-/// The counters, the news and the settings of one traced process.
+/// The settings, the counters and the exit status of one traced process.
 ///
-/// What every malloc writes has cache lines apart from what every probe reads.
+/// The fields that every malloc writes share no cache line with those that every probe reads.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Book {

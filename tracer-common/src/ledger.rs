@@ -1,4 +1,7 @@
-//! Keys and values of the maps that count blocks. Every key has its ledger in the top 16 bits.
+//! Keys and values of the maps that count blocks.
+//!
+//! All processes share these maps, so each key has a number, its ledger, in its top 16 bits. A process
+//! gets a new ledger when its malloc figures start afresh.
 
 use crate::limits::{AGES, FLOORS, SIZE_CLASSES};
 use crate::owner::Owner;

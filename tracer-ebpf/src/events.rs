@@ -9,7 +9,8 @@ use crate::maps::EVENTS;
 use crate::{kernel, target};
 
 const WAKE_AT: u64 = EVENT_BUFFER_BYTES as u64 / 8;
-/// Too wide for events sent at the same moment to step over.
+/// The tracer is woken while the buffer's fill is up to this far past `WAKE_AT`. It spans two of the
+/// largest events, so that concurrent senders do not jump over it.
 const WAKE_WINDOW: u64 = 2 * size_of::<StackEvent>() as u64;
 
 /// Sends an event whose other fields are filled in. Returns whether there was room.

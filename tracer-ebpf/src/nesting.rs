@@ -15,7 +15,7 @@ use crate::thread::{Call, Thread};
 /// More frames than an allocator has between two of its functions.
 const MOST_FRAMES: u32 = 24;
 
-/// Values of `Climb::relation`. They are plain numbers since they live in a map.
+/// Values of `NestingWalk::relation`. They are plain numbers since they live in a map.
 pub mod relation {
     /// The earlier call does its work through this one, which must not be counted again.
     pub const NESTED: u64 = 0;
@@ -81,37 +81,37 @@ pub fn relate(book: &mut Book, thread: &mut Thread, slot: u64, is_pool: bool) ->
     if !awaited && read_user(earlier.slot) != Some(earlier.return_address) {
         return relation::OVER;
     }
-    let climb = &mut thread.climb;
-    (climb.goal, climb.registers) = (earlier.slot, thread.walk.registers);
+    let nesting = &mut thread.nesting;
+    (nesting.goal, nesting.registers) = (earlier.slot, thread.walk.registers);
     // A pool's functions are the program's own code, so such frames tell nothing there.
-    (climb.relation, climb.through_program) = (relation::NESTED, is_pool.into());
+    (nesting.relation, nesting.through_program) = (relation::NESTED, is_pool.into());
     let mut context = Context { book, thread };
     frames::begin(&mut context);
-    repeat(MOST_FRAMES, climb_one_frame, &mut context);
-    context.thread.climb.relation
+    repeat(MOST_FRAMES, step_towards_pending_call, &mut context);
+    context.thread.nesting.relation
 }
 
-extern "C" fn climb_one_frame(_: u64, context: &mut Context) -> u64 {
-    let pc = context.thread.climb.registers.pc;
+extern "C" fn step_towards_pending_call(_: u64, context: &mut Context) -> u64 {
+    let pc = context.thread.nesting.registers.pc;
     frames::look_up(context, pc.wrapping_sub(1));
-    let Thread { climb, frame, .. } = &mut *context.thread;
+    let Thread { nesting, frame, .. } = &mut *context.thread;
     // The trampoline hides the caller of a call that was skipped, having been found to be nested.
     if frame.code.0 == 0 && is_trampoline(pc) {
         return DONE;
     }
     if frame.rule.is(Kind::Signal) {
-        climb.relation = relation::INTERRUPTED;
-    } else if climb.through_program == 0
+        nesting.relation = relation::INTERRUPTED;
+    } else if nesting.through_program == 0
         && (frame.code.is(Role::Owner) || frame.code.is(Role::Rule))
     {
-        climb.relation = relation::APART;
-    } else if step(frame.rule, &mut climb.registers, read_user).is_ok() {
-        let slot = climb.registers.sp.wrapping_sub(WORD);
-        if slot < climb.goal {
+        nesting.relation = relation::APART;
+    } else if step(frame.rule, &mut nesting.registers, read_user).is_ok() {
+        let slot = nesting.registers.sp.wrapping_sub(WORD);
+        if slot < nesting.goal {
             return GO_ON;
         }
-        if slot > climb.goal {
-            climb.relation = relation::OVER;
+        if slot > nesting.goal {
+            nesting.relation = relation::OVER;
         }
     }
     DONE

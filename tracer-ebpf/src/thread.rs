@@ -32,13 +32,13 @@ pub struct Thread {
     pub syscall: u64,
     pub locked: Locked,
     /// Addresses around the last block that need no look at the mappings without an owner.
-    pub settled: Settled,
+    pub claimed: ClaimedRange,
     pub run: PageRun,
     pub search: Search,
     pub frame: Frame,
     pub walk: Walk,
     pub window: StackWindow,
-    pub climb: Climb,
+    pub nesting: NestingWalk,
     pub java: hotspot::State,
     pub v8: v8::State,
     pub event: CodeEvent,
@@ -91,7 +91,7 @@ pub struct Suspended {
 
 /// A walk from a probed call up to the pending one, to see whether it runs inside that.
 #[repr(C)]
-pub struct Climb {
+pub struct NestingWalk {
     pub registers: Registers,
     /// The slot of the pending call.
     pub goal: u64,
@@ -129,7 +129,7 @@ pub struct Lookup {
 }
 
 #[repr(C)]
-pub struct Settled {
+pub struct ClaimedRange {
     pub table: u64,
     pub start: u64,
     pub end: u64,

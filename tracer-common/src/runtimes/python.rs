@@ -45,7 +45,7 @@ impl Layout {
     pub fn words(self) -> [u64; LAYOUT_WORDS] {
         // SAFETY: the struct is integers, and its size is that of its fields together.
         let fields: [u64; 14] = unsafe { core::mem::transmute(self) };
-        core::array::from_fn(|index| fields.get(index).copied().unwrap_or(0))
+        super::padded(&fields)
     }
 }
 

@@ -24,11 +24,9 @@ pub struct Layout {
 
 impl Layout {
     pub fn words(self) -> [u64; super::LAYOUT_WORDS] {
-        let mut words = [0; super::LAYOUT_WORDS];
         // SAFETY: the struct is nothing but words, and the sizes are checked to be equal.
         let fields: [u64; 8] = unsafe { core::mem::transmute(self) };
-        words[..fields.len()].copy_from_slice(&fields);
-        words
+        super::padded(&fields)
     }
 }
 

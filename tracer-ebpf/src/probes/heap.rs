@@ -15,7 +15,7 @@ use tracer_common::unwind::Registers;
 use super::{burst, pool, string};
 use crate::arch::{Hit, WORD};
 use crate::nesting::{self, relation};
-use crate::thread::{Settled, Thread, want};
+use crate::thread::{ClaimedRange, Thread, want};
 use crate::{atomic, events, kernel, ledger, tables, target, walk};
 
 /// So many of a thread's mallocs are followed to their end, to see whether they call others.
@@ -125,7 +125,7 @@ fn begin(hit: Hit, diverted: bool) -> Option<&'static mut Thread> {
     let pc = kernel::read_user(slot).unwrap_or(0);
     thread.walk.registers = Registers { pc, sp: slot + WORD, fp: hit.frame_pointer(), fp_slot: 0 };
     let pending = if is_pool { thread.pool.slot } else { thread.heap.slot };
-    if pending != 0 && !make_room(book, thread, slot, is_pool, diverted) {
+    if pending != 0 && !handle_pending_call(book, thread, slot, is_pool, diverted) {
         return None;
     }
     let call = if is_pool { &mut thread.pool } else { &mut thread.heap };
@@ -157,7 +157,7 @@ fn period(book: &Book) -> u64 {
 
 /// Deals with the pending call, for a new one at `slot`. Returns whether the new one is to be counted.
 #[inline(always)]
-fn make_room(
+fn handle_pending_call(
     book: &mut Book,
     thread: &mut Thread,
     slot: u64,
@@ -176,7 +176,7 @@ fn make_room(
         return false;
     }
     if !is_pool {
-        return set_aside(book, thread, slot, relation, diverted);
+        return suspend_pending_call(book, thread, slot, relation, diverted);
     }
     if relation == relation::INTERRUPTED {
         target::lose(book, Loss::SignalHandler);
@@ -186,7 +186,7 @@ fn make_room(
 
 /// Keeps the pending heap call for later, unless it is over. False if the new call must be skipped.
 #[inline(never)]
-fn set_aside(
+fn suspend_pending_call(
     book: &mut Book,
     thread: &mut Thread,
     slot: u64,
@@ -344,8 +344,8 @@ fn settle(book: &mut Book, thread: &mut Thread, result: u64) {
 /// Tells the tracer, once for each, of the mappings without an owner that the allocator hands blocks out of.
 #[inline(always)]
 fn claim_mapping(book: &mut Book, thread: &mut Thread, address: u64) {
-    let (table, settled) = (book.controls.unknown, &thread.settled);
-    if table == 0 || table == settled.table && (settled.start..settled.end).contains(&address) {
+    let (table, claimed) = (book.controls.unknown, &thread.claimed);
+    if table == 0 || table == claimed.table && (claimed.start..claimed.end).contains(&address) {
         return;
     }
     // The table covers every address: a stretch that needs no claim is marked as claimed.
@@ -355,6 +355,6 @@ fn claim_mapping(book: &mut Book, thread: &mut Thread, address: u64) {
     thread.event.head.address = address;
     if *end & CLAIMED != 0 || events::send(book, &mut thread.event.head, Kind::Claim) {
         *end |= CLAIMED;
-        thread.settled = Settled { table, start, end: *end & !CLAIMED };
+        thread.claimed = ClaimedRange { table, start, end: *end & !CLAIMED };
     }
 }

@@ -165,7 +165,8 @@ fn holder(book: &Book, mm: u64) -> Option<&'static mut Thread> {
 #[inline(always)]
 fn conclude(book: &mut Book, thread: &mut Thread) -> Option<u64> {
     find_result(thread);
-    // Both pass through memory, so that the verifier checks what follows once for all ways here.
+    // Reloading from the map makes the verifier forget the values, so it checks what follows once,
+    // not once for each path through `find_result`.
     let number = atomic::load(&thread.syscall).wrapping_sub(1);
     thread.syscall = 0;
     (atomic::load(&thread.locked.result) != 0).then(|| {

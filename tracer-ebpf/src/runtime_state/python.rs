@@ -4,6 +4,7 @@ use tracer_common::event::Event;
 use tracer_common::limits::FRAMES;
 use tracer_common::runtimes::python::{Layout, Offsets, Piece, TEXTS};
 
+use crate::arch::PAGE;
 use crate::kernel::read_user_into;
 
 #[repr(C)]
@@ -78,7 +79,6 @@ pub struct FrameWindow {
 }
 
 const WINDOW_WORDS: usize = 64;
-const PAGE: u64 = 4096;
 
 impl FrameWindow {
     #[inline(always)]

@@ -2,6 +2,7 @@
 //!
 //! Nothing is pinned, so the kernel removes all of it when the tracer ends, however it ends.
 
+mod book_map;
 mod btf;
 mod events;
 mod faults;
@@ -12,7 +13,6 @@ mod object;
 mod point;
 pub mod preflight;
 mod registers;
-mod shelf;
 mod sys;
 mod syscalls;
 mod tables;
@@ -32,12 +32,12 @@ use tracer_common::ledger::{Account, Block, Cohort, Pool, Site};
 use tracer_common::limits::FIRST_BLOCKS;
 use tracer_common::runtimes::LAYOUT_WORDS;
 
+pub use book_map::BookSlot;
 pub use events::{Inbox, Message};
 pub use map::{Map, Plain};
 use object::{OBJECT, fd_of, map_fd, program};
 pub use point::Point;
 pub(crate) use registers::RegisterReader;
-pub use shelf::BookSlot;
 pub(crate) use syscalls::MmapLockProbes;
 pub use syscalls::SyscallProbes;
 pub use tables::{Table, Tables};
@@ -53,7 +53,7 @@ pub struct Capacity {
 pub struct Kernel {
     setup: Setup,
     hooks: syscalls::Hooks,
-    shelf: Arc<shelf::Shelf>,
+    book_map: Arc<book_map::BookMap>,
     all_maps: Vec<OwnedFd>,
     _growth: Option<growth::Growth>,
     pub accounts: Map<u64, Account>,
@@ -108,13 +108,14 @@ impl Kernel {
         let linked = multi::Linked::new(&ebpf)?;
         let all_maps = ebpf.maps().map(|(_, map)| Ok(fd_of(map)?.try_clone_to_owned()?));
         let all_maps = all_maps.collect::<Result<_>>()?;
-        let shelf = shelf::Shelf::new(Map::open(&ebpf, "PROCESSES")?, map_fd(&ebpf, "BOOKS")?)?;
+        let book_map =
+            book_map::BookMap::new(Map::open(&ebpf, "PROCESSES")?, map_fd(&ebpf, "BOOKS")?)?;
         let (threads, inbox) = (Map::open(&ebpf, "THREADS")?, Inbox::start(&mut ebpf)?);
 
         syscalls::attach_to_lifecycle(&mut ebpf)?;
         let trial = || {
             // No traced process has ledger 0.
-            let outcome = shelf.open(std::process::id(), 0).and_then(|_book| trial::run(&inbox));
+            let outcome = book_map.open(std::process::id(), 0).and_then(|_book| trial::run(&inbox));
             threads.remove_if(|_| true).and(outcome)
         };
         let hooks = match syscalls::attach_to_mmap_lock(&mut ebpf, mmap_lock, offered, trial)? {
@@ -126,7 +127,7 @@ impl Kernel {
             setup,
             hooks,
             all_maps,
-            shelf,
+            book_map,
             accounts: Map::open(&ebpf, "ACCOUNTS")?,
             sites: Map::open(&ebpf, "SITES")?,
             cohorts: Map::open(&ebpf, "COHORTS")?,
@@ -147,7 +148,7 @@ impl Kernel {
 
     /// Starts the events of a process.
     pub fn open_book(&self, pid: u32, ledger: u64) -> Result<BookSlot> {
-        self.shelf.open(pid, ledger)
+        self.book_map.open(pid, ledger)
     }
 
     pub fn tick(&self) -> u64 {

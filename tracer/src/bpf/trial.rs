@@ -9,8 +9,7 @@ use libc::{SYS_brk, SYS_mmap, SYS_mprotect, SYS_mremap, SYS_munmap};
 use tracer_common::event::Kind;
 
 use super::events::Inbox;
-
-const PAGE: u64 = 4096;
+use crate::model::address_space::PAGE;
 
 /// An event's kind, address and length.
 type Expected = (Kind, u64, u64);

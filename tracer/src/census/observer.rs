@@ -37,10 +37,8 @@ impl LiveObserver {
     }
 
     fn check_swap(&self) -> Result<(), NoVerdict> {
-        let status = fs::read(self.view.path("status")).map_err(|_| ended())?;
-        let status = String::from_utf8_lossy(&status);
-        match status.lines().find_map(|line| line.strip_prefix("VmSwap:")).map(str::trim) {
-            None | Some("0 kB") => Ok(()),
+        match self.view.status().ok_or_else(ended)?.vmswap {
+            None | Some(0) => Ok(()),
             Some(_) => Err(NoVerdict("pointers may lie in pages that are swapped out".into())),
         }
     }

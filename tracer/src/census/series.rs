@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::take::{Limits, take};
 use crate::model::census::Census;
 use crate::model::diff::census::count_growth;
+use crate::model::diff::same_start_time;
 use crate::model::findings;
 use crate::model::snapshot::Process;
 use crate::pool::{Options, Pool, Report};
@@ -104,9 +105,7 @@ fn take_all(processes: &mut [Process], limits: Limits, watcher: &Watcher) {
 
 fn take_one(process: &Process, limits: Limits, watcher: Watcher) -> Result<Census> {
     let pid = process.pid;
-    // Start times are derived from the boot time, which moves a little as the clock is adjusted.
-    let is_same =
-        |it: &Target| it.started_at().duration_until(process.started_at).abs().as_secs() < 2;
+    let is_same = |it: &Target| same_start_time(it.started_at(), process.started_at);
     let target = Target::open(pid).ok().filter(|it| !process.exited && is_same(it));
     let target = target.context("it reads a running process, and this has ended")?;
     ensure!(limits.time.is_none_or(|time| time > Duration::from_millis(5)), "time ran out");

@@ -110,7 +110,7 @@ impl Source for Local {
         // The rests are added up, so that all the readings together take as small a share of the time.
         if pid.is_none() {
             let rest = |it: &Process| {
-                resident::rest(
+                resident::min_interval(
                     it.total.resident.unwrap_or(0),
                     it.regions.as_ref().map_or(0, Vec::len),
                 )

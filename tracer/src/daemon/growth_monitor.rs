@@ -8,6 +8,7 @@ use super::archive::Archive;
 use super::growth::{READINGS, Trend};
 use super::investigation::{Budget, Investigation};
 use super::watch::{Watch, host_memory};
+use crate::model::rate::per_hour;
 use crate::process::View;
 
 /// The most processes whose new mappings get stacks at one time. It bounds the unwind tables.
@@ -68,8 +69,8 @@ impl GrowthMonitor {
         if let (None, Some(budget)) = (&self.investigation, self.policy.budget)
             && let Some((pid, bytes)) = self.fastest_due(&growers)
         {
-            let per_hour = bytes as f64 * 3600.0 / self.policy.window.as_secs_f64();
-            self.investigation = Investigation::begin(&self.watch, pid, per_hour as u64, budget);
+            let rate = per_hour(bytes, self.policy.window);
+            self.investigation = Investigation::begin(&self.watch, pid, rate, budget);
         }
     }
 

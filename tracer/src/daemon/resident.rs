@@ -50,8 +50,8 @@ impl Freshness {
 
     /// The age below which its figures are not read again, whoever asks. Only whole gigabytes
     /// count, so that a query about a smaller process always gets its present figures.
-    pub fn rest(&self) -> Duration {
-        resident::rest((self.now.anonymous + self.now.shared) >> 30 << 30, 0)
+    pub fn min_interval(&self) -> Duration {
+        resident::min_interval((self.now.anonymous + self.now.shared) >> 30 << 30, 0)
     }
 
     /// How badly the figures need reading; none if they do not. Waiting counts too, so that
@@ -61,7 +61,7 @@ impl Freshness {
         let drift =
             self.now.anonymous.abs_diff(then.anonymous) + self.now.shared.abs_diff(then.shared);
         let age = at.elapsed();
-        let due = age >= self.rest() && (drift > tolerance || age > MAX_AGE);
+        let due = age >= self.min_interval() && (drift > tolerance || age > MAX_AGE);
         due.then(|| (drift + 1).saturating_mul(age.as_secs() + 1))
     }
 }
@@ -75,7 +75,7 @@ mod tests {
         let mut freshness = Freshness::default();
         freshness.mark_read();
         freshness.now.anonymous = 200 << 30;
-        assert_eq!((freshness.rest().as_secs(), freshness.urgency(0)), (122, None));
+        assert_eq!((freshness.min_interval().as_secs(), freshness.urgency(0)), (122, None));
     }
 
     #[test]

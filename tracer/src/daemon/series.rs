@@ -14,7 +14,7 @@ const MAX_LABEL_CHARS: usize = 128;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// So many processes are listed singly, and so many services for the others.
+    /// The most processes with series of their own, and the most services that sum the others.
     pub processes: usize,
     pub categories: usize,
 }

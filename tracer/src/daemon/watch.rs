@@ -198,7 +198,8 @@ impl Watch {
         let mut snapshot = match pid {
             Some(pid) => {
                 self.read_totals(&[pid]);
-                let resident_max_age = self.with(pid, |watched| watched.freshness.rest())?;
+                let resident_max_age =
+                    self.with(pid, |watched| watched.freshness.min_interval())?;
                 let depth = Depth { resident_max_age, sites, ..Depth::FULL };
                 // It may be reaped at any moment.
                 self.tracer.snapshot(Some(&[pid]), depth).map_err(|error| {

@@ -1,6 +1,6 @@
 //! The collector's table of bytes by age, and the survival rates between one table and the next.
 
-use super::memory::settled;
+use super::memory::read_until_stable;
 use super::vm::Vm;
 use crate::model::jvm::CollectorAge;
 
@@ -43,7 +43,7 @@ impl AgeWatch {
         let Some(counters) = &self.counters else { return };
         let seen = self.last.map(|last| last.young_collections);
         if vm.memory.word(counters.young_collections) != seen
-            && let Some(table) = settled(|| counters.read(vm))
+            && let Some(table) = read_until_stable(|| counters.read(vm))
         {
             self.record(table);
         }

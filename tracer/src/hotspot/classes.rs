@@ -1,6 +1,6 @@
 //! How many classes are loaded.
 
-use super::memory::settled;
+use super::memory::read_until_stable;
 use super::vm::Vm;
 use crate::model::jvm::Classes;
 
@@ -10,7 +10,7 @@ const MOST_CLASSES: u64 = 1 << 31;
 
 impl Vm {
     pub fn classes(&self) -> Option<Classes> {
-        self.counted_classes().or_else(|| settled(|| self.walked_classes()))
+        self.counted_classes().or_else(|| read_until_stable(|| self.walked_classes()))
     }
 
     fn counted_classes(&self) -> Option<Classes> {

@@ -6,11 +6,11 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Mutex;
 
+pub use crate::model::address_space::PAGE;
 use crate::process::memory::{LiveMemory, Memory as _};
 use crate::process::{Mapping, View};
 
 pub const WORD: u64 = 8;
-pub const PAGE: u64 = 4096;
 /// No user address or size reaches this.
 const ADDRESS_LIMIT: u64 = 1 << 56;
 const LONGEST_STRING: usize = 256;
@@ -118,7 +118,7 @@ pub fn pages(start: u64, end: u64) -> Option<Range<u64>> {
 }
 
 /// A value that two reads in a row agree on, for what the JVM changes in more than one store.
-pub fn settled<T: PartialEq>(mut read: impl FnMut() -> Option<T>) -> Option<T> {
+pub fn read_until_stable<T: PartialEq>(mut read: impl FnMut() -> Option<T>) -> Option<T> {
     const TRIES: usize = 4;
     let mut last = read();
     for _ in 0..TRIES {
@@ -174,8 +174,8 @@ mod tests {
     #[test]
     fn only_a_repeated_value_is_settled() {
         let mut reads = [Some(1), None, Some(2), Some(2)].into_iter();
-        assert_eq!(settled(|| reads.next()?), Some(2));
+        assert_eq!(read_until_stable(|| reads.next()?), Some(2));
         let mut rising = 0..;
-        assert_eq!(settled(|| rising.next()), None);
+        assert_eq!(read_until_stable(|| rising.next()), None);
     }
 }

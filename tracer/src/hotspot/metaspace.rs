@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::memory::{WORD, pages, settled};
+use super::memory::{WORD, pages, read_until_stable};
 use super::vm::Vm;
 use crate::model::jvm::MetaspaceUsage;
 
@@ -49,7 +49,7 @@ impl Vm {
     pub(super) fn space(&self, half: Half) -> Option<Space> {
         let (list, used_words) = self.context(half).or_else(|| self.old_list(half))?;
         let (mut space, layout) = [JDK_17, JDK_11, JDK_8].into_iter().find_map(|layout| {
-            let nodes = settled(|| self.nodes(list, &layout))?;
+            let nodes = read_until_stable(|| self.nodes(list, &layout))?;
             Some((Space { usage: MetaspaceUsage::default(), nodes }, layout))
         })?;
         // Memory is committed before it is used, so this order holds while metaspace grows.

@@ -23,7 +23,7 @@ pub use ages::AgeWatch;
 pub use class_name::source_name;
 pub use library::{Library, SONAME};
 pub use memory::Memory;
-pub(crate) use memory::settled;
+pub(crate) use memory::read_until_stable;
 pub use recast::recast;
 pub use regions::Claim;
 pub use symbols::Symbols;

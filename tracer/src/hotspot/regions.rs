@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::category::*;
-use super::memory::{PAGE, WORD, pages, settled};
+use super::memory::{PAGE, WORD, pages, read_until_stable};
 use super::metaspace::Half;
 use super::vm::Vm;
 
@@ -24,8 +24,8 @@ impl Vm {
         let class_space = nodes(Half::ClassSpace);
         let found = [
             (GC, self.card_table().into_iter().chain(self.g1_tables()).collect()),
-            (JAVA_HEAP, settled(|| self.heap()).into_iter().collect()),
-            (CODE, settled(|| self.code_heaps()).unwrap_or_default()),
+            (JAVA_HEAP, read_until_stable(|| self.heap()).into_iter().collect()),
+            (CODE, read_until_stable(|| self.code_heaps()).unwrap_or_default()),
             (SHARED_CLASSES, self.archive(class_space.first()).into_iter().collect()),
             (CLASS, class_space),
             (self.symbols.library.metadata_category(), nodes(Half::Metadata)),

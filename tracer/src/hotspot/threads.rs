@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::memory::{WORD, pages, settled};
+use super::memory::{WORD, pages, read_until_stable};
 use super::vm::Vm;
 
 const MOST_THREADS: usize = 100_000;
@@ -13,7 +13,7 @@ impl Vm {
     /// Unlike the process's tasks, these leave out the launcher and the threads of native libraries.
     pub fn threads(&self) -> Option<u64> {
         let java = self.memory.count(self.structs.address("Threads::_number_of_threads")?)?;
-        Some(java + settled(|| self.non_java_threads())?.len() as u64)
+        Some(java + read_until_stable(|| self.non_java_threads())?.len() as u64)
     }
 
     pub fn stacks(&self) -> Vec<Range<u64>> {
@@ -28,7 +28,7 @@ impl Vm {
             let threads = threads.chain(self.non_java_threads().unwrap_or_default());
             Some(threads.filter_map(stack).collect())
         };
-        settled(stacks).unwrap_or_default()
+        read_until_stable(stacks).unwrap_or_default()
     }
 
     fn java_threads(&self) -> Option<Vec<u64>> {

@@ -31,6 +31,16 @@ pub fn page_up(address: u64) -> u64 {
     address.checked_next_multiple_of(PAGE).unwrap_or(u64::MAX)
 }
 
+/// The whole pages that an event is about.
+pub(crate) fn page_range(event: &Event) -> Range<u64> {
+    event.address..page_up(event.address.saturating_add(event.length))
+}
+
+/// The key of an event's site without its ledger, so that it outlasts a change of ledger.
+pub(crate) fn site_number(event: &Event) -> u64 {
+    key(0, event.site)
+}
+
 /// The size to which `mmap` rounds up a mapping with these flags.
 fn page_size(flags: u64) -> u64 {
     const DEFAULT_HUGE_PAGE: u64 = 2 << 20;
@@ -43,11 +53,10 @@ fn page_size(flags: u64) -> u64 {
 
 impl AddressSpace {
     pub fn apply(&mut self, kind: Kind, event: &Event) {
-        let range = event.address..page_up(event.address.saturating_add(event.length));
+        let range = page_range(event);
         let accessible =
             event.argument & (libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC) as u64 != 0;
-        // A site keeps its number when the process changes ledger.
-        let label = Label { owner: event.owner, site: key(0, event.site), committed: true };
+        let label = Label { owner: event.owner, site: site_number(event), committed: true };
         match kind {
             Kind::Map => {
                 let owner = self.owner_of_new(event);

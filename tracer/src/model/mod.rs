@@ -18,6 +18,7 @@ pub mod history;
 pub mod host;
 pub mod jvm;
 pub mod pages;
+pub(crate) mod rate;
 pub mod regions;
 pub mod saved;
 pub mod scale;

@@ -74,8 +74,8 @@ pub(crate) struct Residency {
     pub page_tables: Option<u64>,
     /// Minor page faults since the process began.
     pub faults: u64,
-    /// The faults since the reading before that copied nothing, in bytes. They are counted after the
-    /// pages, so the next reading may yet show their copies.
+    /// The page faults since the last reading that no copied page explains, in bytes. Faults are read
+    /// after the pages, so the next reading may yet show their copies.
     pub spare_faults: u64,
     pub parent_pid: Option<u32>,
     pub title: Option<String>,

@@ -63,6 +63,11 @@ impl Regions {
         &self.owners
     }
 
+    /// Of the sites among its sources.
+    pub(crate) fn site_numbers(&self) -> std::collections::HashSet<u64> {
+        self.sources().keys().map(|&(_, site)| site).collect()
+    }
+
     pub fn sources(&self) -> &HashMap<Source, Tally> {
         &self.sources
     }

@@ -9,10 +9,10 @@ use super::target::View;
 use crate::model::address_space::PAGE;
 use crate::model::pages::Pages;
 
-const PRESENT: u64 = 1 << 63;
-const SWAPPED: u64 = 1 << 62;
+pub(super) const PRESENT: u64 = 1 << 63;
+pub(super) const SWAPPED: u64 = 1 << 62;
 const EXCLUSIVE: u64 = 1 << 56;
-const FRAME: u64 = (1 << 55) - 1;
+pub(super) const FRAME: u64 = (1 << 55) - 1;
 /// Of /proc/kpageflags. MADV_FREE takes the second from an anonymous page.
 const ANONYMOUS: u64 = 1 << 12;
 const SWAP_BACKED: u64 = 1 << 14;

@@ -19,8 +19,8 @@ use crate::model::regions::{Regions, Source};
 /// How long resident figures stay fresh, for everyone who reads them unasked.
 ///
 /// A reading holds up the process's own mapping calls for about 6 ms a resident gigabyte and 4 µs a
-/// mapping. This rest keeps that to a hundredth of the time.
-pub(crate) fn rest(resident_bytes: u64, mappings: usize) -> Duration {
+/// mapping. This pause between readings keeps that to a hundredth of the time.
+pub(crate) fn min_interval(resident_bytes: u64, mappings: usize) -> Duration {
     Duration::from_micros((resident_bytes >> 20) * 600 + mappings as u64 * 400)
 }
 

@@ -122,9 +122,7 @@ impl Target {
 
     /// True too where the kernel cannot say.
     pub fn shares_memory_with(self, other: u32) -> bool {
-        const KCMP_VM: i32 = 1;
-        // SAFETY: the call takes no address.
-        unsafe { libc::syscall(libc::SYS_kcmp, self.pid, other, KCMP_VM, 0, 0) <= 0 }
+        super::tracee::same_memory(self.pid as i32, other as i32).unwrap_or(true)
     }
 
     /// Each thread has filters of its own.

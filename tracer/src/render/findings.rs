@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 
 use super::wrap::wrap;
 use crate::model::finding::Finding;
-use crate::model::findings::trend::{Trend, per_hour};
+use crate::model::findings::trend::Trend;
+use crate::model::rate::per_hour;
 use crate::model::scale::human;
 use crate::model::snapshot::{Category, Process, builtin};
 use crate::model::words::span;

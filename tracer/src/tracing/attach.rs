@@ -7,7 +7,8 @@ use anyhow::Result;
 use crate::bpf::{Kernel, Links, Point, SESSION_PROGRAM, Scope};
 use crate::elf::{Hook, Probe};
 
-/// In the order of attaching: no call is seen to begin before its end and every release would be.
+/// In the order of attaching: exits and releases come first, so that once a call's entry is seen, its
+/// return and its block's free are too.
 const WITH_SESSIONS: &[(&str, Hook)] = &[
     ("on_exit", Hook::Exit),
     ("on_release", Hook::Entry),

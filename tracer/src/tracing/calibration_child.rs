@@ -17,17 +17,20 @@ const MOST_BATCHES: u64 = 10_000;
 const TRAMPOLINE_CALLS: [u32; 2] = [335, 336];
 
 /// Opens with an instruction that the kernel emulates, and returns its argument as if it were a block.
+// SAFETY: the body keeps to the C ABI: it returns with the stack and the saved registers as they were.
 #[unsafe(naked)]
 pub extern "C" fn allocate(_: u64) -> u64 {
     std::arch::naked_asm!("push rbx", "mov rax, rdi", "pop rbx", "ret")
 }
 
+// SAFETY: the body keeps to the C ABI: it returns with the stack and the saved registers as they were.
 #[unsafe(naked)]
 pub extern "C" fn release(_: u64) {
     std::arch::naked_asm!("push rbp", "pop rbp", "ret")
 }
 
 /// Opens with an instruction that the kernel must single-step.
+// SAFETY: the body keeps to the C ABI: it returns with the stack and the saved registers as they were.
 #[unsafe(naked)]
 pub extern "C" fn stepped(_: u64) {
     std::arch::naked_asm!("test rdi, rdi", "ret")

@@ -11,6 +11,7 @@ use std::collections::{HashMap, HashSet};
 
 pub use category::CategoryDiff;
 use identity::same_process;
+pub(crate) use identity::same_start_time;
 pub use pair::Pair;
 pub use sites::SiteDiff;
 

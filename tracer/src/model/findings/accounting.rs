@@ -7,8 +7,9 @@ use super::groups::Group;
 use super::rising::{Doubt, Rising};
 use super::runtime::{self, Role};
 use super::steps::is_between_steps;
-use super::trend::{Trend, at_rate};
+use super::trend::Trend;
 use crate::model::finding::{Basis, Finding, FindingKind};
+use crate::model::rate::at_rate;
 use crate::model::snapshot::{Process, builtin};
 
 /// Less growth than this, in the later half of a trace, is taken for noise.

@@ -1,6 +1,6 @@
 //! The decision of `--fail-on-leak`.
 
-use super::leftovers::crumbs;
+use super::leftovers::small_leaks;
 use super::trend::Trend;
 use crate::model::finding::FindingKind;
 use crate::model::snapshot::{MallocState, Process};
@@ -42,7 +42,7 @@ fn leaked(process: &Process) -> u64 {
     let findings = super::of(process);
     let counts = |kind| matches!(kind, FindingKind::Leak | FindingKind::Unexplained);
     let sizes = findings.iter().filter(|it| counts(it.kind)).map(|it| it.bytes);
-    sizes.fold(crumbs(process, &findings).1, u64::saturating_add)
+    sizes.fold(small_leaks(process, &findings).1, u64::saturating_add)
 }
 
 /// The most that any measure shows, since a block that is never touched leaks too.

@@ -3,8 +3,9 @@
 use super::accounting::LEAST_GROWTH;
 use super::leaks::amount;
 use super::runtime::{self, JAVA_HEAP};
-use super::trend::{Trend, per_hour};
+use super::trend::Trend;
 use crate::model::finding::{Basis, Finding, FindingKind};
+use crate::model::rate::per_hour;
 use crate::model::scale::human;
 use crate::model::snapshot::Process;
 

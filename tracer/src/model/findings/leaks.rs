@@ -14,17 +14,17 @@ use crate::model::site::Language;
 use crate::model::snapshot::{Process, builtin};
 use crate::model::words::span;
 
-/// No leak of this size is a crumb.
-pub(super) const CRUMB_BYTES: u64 = 1 << 20;
+/// A leak of this size is never too small for a finding.
+pub(super) const SMALL_LEAK_BYTES: u64 = 1 << 20;
 
-/// Those that are beyond doubt and are no crumbs.
-pub(super) fn accused<'a, 'b>(rising: &'b [Rising<'a>]) -> Vec<&'b Rising<'a>> {
+/// Those that are beyond doubt and large enough.
+pub(super) fn reportable<'a, 'b>(rising: &'b [Rising<'a>]) -> Vec<&'b Rising<'a>> {
     let mut leaks: Vec<&Rising> = rising.iter().filter(|it| it.doubt.is_none()).collect();
     let largest = leaks.iter().map(|it| it.group.bytes).fold(0, u64::max);
     // An interpreter's own tables gain a few hundred kilobytes for a long time after it starts.
     leaks.retain(|it| match it.group.role {
-        Role::Direct => it.group.bytes >= (largest / 20).clamp(64 << 10, CRUMB_BYTES),
-        _ => it.group.bytes >= CRUMB_BYTES,
+        Role::Direct => it.group.bytes >= (largest / 20).clamp(64 << 10, SMALL_LEAK_BYTES),
+        _ => it.group.bytes >= SMALL_LEAK_BYTES,
     });
     leaks
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::accounting::LEAST_GROWTH;
 use super::groups;
-use super::leaks::CRUMB_BYTES;
+use super::leaks::SMALL_LEAK_BYTES;
 use super::trend::Trend;
 use crate::model::code;
 use crate::model::finding::Finding;
@@ -24,14 +24,16 @@ fn unnamed<'a>(process: &'a Process, findings: &[Finding]) -> impl Iterator<Item
 }
 
 /// The leaks too small for a finding: their number, and their bytes together.
-pub(crate) fn crumbs(process: &Process, findings: &[Finding]) -> (usize, u64) {
-    let sizes = unnamed(process, findings).map(Site::live_bytes).filter(|&it| it < CRUMB_BYTES);
+pub(crate) fn small_leaks(process: &Process, findings: &[Finding]) -> (usize, u64) {
+    let sizes =
+        unnamed(process, findings).map(Site::live_bytes).filter(|&it| it < SMALL_LEAK_BYTES);
     sizes.fold((0, 0), |(count, sum), bytes| (count + 1, sum + bytes))
 }
 
 /// A sentence each about the sites that rose and have no finding.
 pub fn beside(process: &Process, findings: &[Finding]) -> Vec<String> {
-    let largest = unnamed(process, findings).next().filter(|it| it.live_bytes() >= CRUMB_BYTES);
+    let largest =
+        unnamed(process, findings).next().filter(|it| it.live_bytes() >= SMALL_LEAK_BYTES);
     let set_aside = largest.map(|site| {
         let frame = site.user_frame().map(|frame| code::place(frame));
         format!(
@@ -40,14 +42,14 @@ pub fn beside(process: &Process, findings: &[Finding]) -> Vec<String> {
             human(site.live_bytes())
         )
     });
-    let crumbs = match crumbs(process, findings) {
+    let small_leaks = match small_leaks(process, findings) {
         (0, _) => None,
         (1, bytes) => Some(format!("One small site also rose, to {}.", human(bytes))),
         (count, bytes) => {
             Some(format!("{count} small sites also rose, to {} in all.", human(bytes)))
         }
     };
-    set_aside.into_iter().chain(crumbs).collect()
+    set_aside.into_iter().chain(small_leaks).collect()
 }
 
 /// What to say of a process that has no findings.

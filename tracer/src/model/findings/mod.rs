@@ -69,8 +69,8 @@ pub fn conclude(process: &mut Process) {
 fn analyse(process: &Process) -> (Vec<Finding>, Vec<(usize, &'static str)>) {
     let groups = groups::of(process);
     let mut rising = rising::find(process, &groups);
-    turnover::doubt(process, &groups, &mut rising);
-    let leaks = leaks::accused(&rising).into_iter().map(|leak| leaks::finding(process, leak));
+    turnover::mark_caches(process, &groups, &mut rising);
+    let leaks = leaks::reportable(&rising).into_iter().map(|leak| leaks::finding(process, leak));
     let mut findings: Vec<Finding> = leaks.chain(peaks::find(process, &groups)).collect();
     SOURCES.iter().for_each(|source| source(process, &mut findings));
     let accounts = Accounts { process, groups: &groups, rising: &rising, findings: &findings };

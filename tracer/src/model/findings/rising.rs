@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::groups::Group;
 use super::runtime::{self, Collections, Role};
-use super::trend::{Trend, at_rate, per_hour};
+use super::trend::Trend;
 use crate::model::floors::Span;
+use crate::model::rate::{at_rate, per_hour};
 use crate::model::site::{Language, Verdict};
 use crate::model::snapshot::Process;
 use crate::model::verdict::Floors;
@@ -113,8 +114,8 @@ fn part<'a>(process: &Process, group: &Group<'a>) -> Option<Rising<'a>> {
     })
 }
 
-/// Joins the lines of one function that keep equally many blocks, and functions that call each
-/// other, as in copying a tree: they build one object.
+/// Joins groups that build one object: those that keep equally many blocks, if they are lines of one
+/// function or one is called from the other's line, and functions that call each other, as in copying a tree.
 fn one_for_each_object<'a>(process: &Process, mut all: Vec<Rising<'a>>) -> Vec<Rising<'a>> {
     all.sort_by_key(|it| std::cmp::Reverse(it.group.bytes));
     let function = |it: &Rising<'a>| {
@@ -129,14 +130,16 @@ fn one_for_each_object<'a>(process: &Process, mut all: Vec<Rising<'a>>) -> Vec<R
     for next in all {
         let same_object = |it: &&mut Rising<'a>| {
             let [ours, theirs] = [&it.group, &next.group].map(|it| it.largest().usage.malloc.count);
+            let are_as_many = ours.zip(theirs).is_some_and(|(a, b)| a.abs_diff(b) <= a / 10);
             match function(it).zip(function(&next)) {
-                Some((known, new)) if known == new => {
-                    ours.zip(theirs).is_some_and(|(a, b)| a.abs_diff(b) <= a / 10)
+                Some((known, new)) if known == new => are_as_many,
+                Some((known, new)) if known.2 == new.2 => {
+                    let share_a_line = is_called_from(&it.group, &next.group)
+                        || is_called_from(&next.group, &it.group);
+                    are_as_many && share_a_line
+                        || passes(&it.group, new.0) && passes(&next.group, known.0)
                 }
-                Some((known, new)) => {
-                    known.2 == new.2 && passes(&it.group, new.0) && passes(&next.group, known.0)
-                }
-                None => false,
+                _ => false,
             }
         };
         match joined.iter_mut().find(same_object) {
@@ -149,6 +152,13 @@ fn one_for_each_object<'a>(process: &Process, mut all: Vec<Rising<'a>>) -> Vec<R
         }
     }
     joined
+}
+
+/// Whether the stack of `group` passes through the very line at which `caller` allocates.
+fn is_called_from(group: &Group, caller: &Group) -> bool {
+    let Some(own) = caller.frame().filter(|it| it.line.is_some()) else { return false };
+    let mut frames = group.largest().stack.iter();
+    frames.any(|it| (&it.function, &it.file, it.line) == (&own.function, &own.file, own.line))
 }
 
 fn may_be_garbage(process: &Process, group: &Group, in_v8: Option<Collections>) -> bool {

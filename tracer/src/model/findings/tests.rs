@@ -124,7 +124,7 @@ fn a_leak_spread_over_stacks_that_each_rise_once_is_caught() {
 }
 
 #[test]
-fn lines_that_build_one_object_are_joined_and_crumbs_are_summed() {
+fn lines_that_build_one_object_are_joined_and_small_ones_are_summed() {
     let sites = vec![
         site(&["app open 7"], MB, rising),
         site(&["app open 8"], MB / 4, |t| rising(t) / 4),
@@ -145,6 +145,17 @@ fn functions_that_call_each_other_are_one_cause_and_a_mere_caller_is_another() {
     ];
     let process = process("app", sites, &[("Allocator", &|t| 4 * rising(t))]);
     assert_finds(&process, &[(Leak, "copy_node (app) kept 90.0MB"), (Leak, "prepare")]);
+}
+
+#[test]
+fn a_callee_is_part_of_the_object_only_if_it_is_called_from_the_same_line() {
+    let with_call_at = |caller| {
+        let task = site(&["app spawn 12", caller], 1024, |t| rising(t) / 4);
+        let sites = vec![site(&["app handle 8"], 4096, rising), task];
+        process("app", sites, &[("Allocator", &|t| rising(t) * 5 / 4)])
+    };
+    assert_finds(&with_call_at("app handle 8"), &[(Leak, "handle (a.c:8) kept 37.5MB")]);
+    assert_finds(&with_call_at("app handle 9"), &[(Leak, "handle"), (Leak, "spawn")]);
 }
 
 #[test]

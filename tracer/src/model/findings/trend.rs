@@ -109,11 +109,3 @@ pub(super) fn before_teardown(sizes: &[u64]) -> usize {
     let earliest = sizes.len().saturating_sub(1 + (sizes.len() / 8).max(2));
     (earliest..sizes.len()).max_by_key(|&index| sizes[index]).map_or(0, |highest| highest + 1)
 }
-
-pub(crate) fn per_hour(bytes: u64, duration: Duration) -> u64 {
-    (bytes as f64 * 3600.0 / duration.as_secs_f64().max(0.001)) as u64
-}
-
-pub(super) fn at_rate(bytes_per_hour: u64, duration: Duration) -> u64 {
-    (bytes_per_hour as f64 * duration.as_secs_f64() / 3600.0) as u64
-}

@@ -6,12 +6,13 @@ use std::time::Duration;
 use super::groups::Group;
 use super::rising::{Doubt, Rising};
 use super::runtime;
-use super::trend::{Trend, at_rate, per_hour};
+use super::trend::Trend;
+use crate::model::rate::{at_rate, per_hour};
 use crate::model::site::Language;
 use crate::model::snapshot::{Process, builtin};
 
 /// Doubts groups until the rest rise about as much as the process did in the later half.
-pub(super) fn doubt(process: &Process, groups: &[Group], rising: &mut [Rising]) {
+pub(super) fn mark_caches(process: &Process, groups: &[Group], rising: &mut [Rising]) {
     let missed_earlier_blocks = process.late_attach || process.level_changed_at.is_some();
     let Some(trend) = Trend::of(process).filter(|_| missed_earlier_blocks) else { return };
     let half = trend.duration() / 2;
@@ -29,7 +30,12 @@ pub(super) fn doubt(process: &Process, groups: &[Group], rising: &mut [Rising]) 
 
     for (is_malloc, growth) in [(true, of_malloc), (false, anonymous.max(committed))] {
         let accused = |it: &&mut Rising| it.doubt.is_none() && it.group.is_malloc() == is_malloc;
-        doubt_the_excess(process, rising.iter_mut().filter(accused).collect(), growth, half);
+        mark_those_beyond_growth(
+            process,
+            rising.iter_mut().filter(accused).collect(),
+            growth,
+            half,
+        );
     }
 }
 
@@ -46,9 +52,14 @@ fn growth_in(trend: &Trend, duration: Duration) -> u64 {
     at_rate(per_hour(tail.rise().max(tail.lasting_rise()), tail.duration()), duration)
 }
 
-fn doubt_the_excess(process: &Process, mut accused: Vec<&mut Rising>, growth: u64, time: Duration) {
-    // With so few older blocks freed, it can only be filling holes in the heap. But garbage does
-    // just that, in the holes that the last collection left.
+fn mark_those_beyond_growth(
+    process: &Process,
+    mut accused: Vec<&mut Rising>,
+    growth: u64,
+    time: Duration,
+) {
+    // A group with twice as many blocks as were freed from before attach cannot be replacing those, so
+    // it stays a leak. Not so with a collector: garbage also refills freed space without any growth.
     let has_collector =
         matches!(runtime::language(process), Some(Language::Java | Language::JavaScript));
     let replaces_nothing = |it: &Rising| {

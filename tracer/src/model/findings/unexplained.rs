@@ -5,8 +5,9 @@ use super::groups::Group;
 use super::leaks::amount;
 use super::rising::Doubt;
 use super::runtime::{self, Role};
-use super::trend::{Trend, per_hour};
+use super::trend::Trend;
 use crate::model::finding::{Basis, Finding, FindingKind};
+use crate::model::rate::per_hour;
 use crate::model::snapshot::{Category, MallocState, Process, builtin};
 
 const WATCH_LONGER: &str = "Watch for longer, as with `--duration 5m`, to see if it levels off.";

@@ -2,6 +2,7 @@
 
 use super::judgement::Judgement;
 use crate::model::estimate::{Estimate, MANY_SAMPLES, Survivors};
+use crate::model::rate::per_hour;
 use crate::model::scale::human;
 use crate::model::site::Verdict;
 use crate::model::words::span;
@@ -11,7 +12,7 @@ impl Estimate {
     pub(crate) fn judge(&self, bytes: u64) -> Judgement {
         let Survivors { died, is_replacing, .. } = self.survivors;
         if let Some(duration) = self.gains_for().filter(|_| !self.has_levelled_off()) {
-            let rate = (bytes as f64 * 3600.0 / duration.as_secs_f64()) as u64;
+            let rate = per_hour(bytes, duration);
             let evidence = format!(
                 "{} blocks sampled over {} are still there, about {} an hour",
                 self.samples,

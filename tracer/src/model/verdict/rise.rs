@@ -55,7 +55,7 @@ fn never_returned(floors: &[u64]) -> Vec<u64> {
 }
 
 /// The first quarter is left to start-up.
-fn settled(values: &[u64]) -> &[u64] {
+fn after_startup(values: &[u64]) -> &[u64] {
     &values[values.len() / 4..]
 }
 
@@ -66,7 +66,7 @@ fn growth(kept: &[u64]) -> u64 {
 /// The longest gap between steps up, and the spans since the last. None for fewer than three steps.
 fn rhythm(kept: &[u64]) -> Option<(usize, usize)> {
     let count = kept.len();
-    let least_step = growth(settled(kept)) / (8 * count as u64);
+    let least_step = growth(after_startup(kept)) / (8 * count as u64);
     let steps: Vec<usize> = (1..count).filter(|&at| kept[at] - kept[at - 1] > least_step).collect();
     let [_, _, .., last_step] = steps[..] else { return None };
     let longest_gap = steps.windows(2).map(|two| two[1] - two[0]).fold(0, usize::max);
@@ -84,9 +84,9 @@ fn is_slowing(kept: &[u64]) -> bool {
 fn goes_on(kept: &[u64]) -> bool {
     let count = kept.len();
     let Some((longest_gap, pause)) = rhythm(kept) else { return false };
-    let settled = settled(kept);
-    let middle = settled.len() / 2;
-    let (early, late) = (growth(&settled[..=middle]), growth(&settled[middle..]));
+    let later = after_startup(kept);
+    let middle = later.len() / 2;
+    let (early, late) = (growth(&later[..=middle]), growth(&later[middle..]));
     longest_gap <= count / 2
         && pause <= (2 * longest_gap).max(count / 6)
         && late > early / 3
@@ -96,12 +96,12 @@ fn goes_on(kept: &[u64]) -> bool {
 /// A sampled size has a standard deviation of about the root of size times interval.
 fn exceeds_sampling_error(kept: &[u64], noise_bytes: u64) -> bool {
     let deviation = (kept[kept.len() - 1] as f64 * noise_bytes as f64).sqrt();
-    growth(settled(kept)) as f64 > 3.0 * deviation
+    growth(after_startup(kept)) as f64 > 3.0 * deviation
 }
 
 /// The rise dwarfs every fall, and is either a fair share of the whole or goes on in every span.
 fn exceeds_wavering(floors: &[u64], kept: &[u64]) -> bool {
-    let (floors, kept) = (settled(floors), settled(kept));
+    let (floors, kept) = (after_startup(floors), after_startup(kept));
     let deepest_fall = floors.iter().zip(kept).map(|(floor, kept)| floor - kept).fold(0, u64::max);
     let relentless = floors.windows(2).all(|two| two[1] > two[0]);
     growth(kept) / 3 > deepest_fall && (relentless || growth(kept) >= kept[0] / 10)

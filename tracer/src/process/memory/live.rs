@@ -14,12 +14,10 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 
 use super::read::{Memory, PAGE, push_run, words};
 use crate::process::maps::Mapping;
+use crate::process::pagemap::{FRAME, PRESENT, SWAPPED};
 use crate::process::target::View;
 
-const PRESENT: u64 = 1 << 63;
-const SWAPPED: u64 = 1 << 62;
 const NOT_ANONYMOUS: u64 = 1 << 61;
-const FRAME: u64 = (1 << 55) - 1;
 /// Marked as swapped, but it never holds anything.
 const GUARD: u64 = 1 << 58;
 /// The process's mmap lock is held while this many entries of `pagemap` are read.

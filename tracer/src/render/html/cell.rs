@@ -23,6 +23,10 @@ impl Cell {
         Self { value: count.after.to_string(), change }
     }
 
+    pub fn at_least_if(self, is_lower_bound: bool) -> Self {
+        if is_lower_bound { Self { value: format!("≥{}", self.value), ..self } } else { self }
+    }
+
     /// Takes the figure back unless it rests on enough samples.
     pub fn known_if(self, enough_samples: bool) -> Self {
         if enough_samples { self } else { Self { value: TOO_FEW.into(), change: String::new() } }

@@ -16,8 +16,8 @@ pub struct Card {
 
 /// The heaviest sites, and in a diff those that changed most.
 pub fn cards(section: &Section, stacks: &[Weighed]) -> Vec<Card> {
-    let card = |Weighed { site, group, bytes, spread, is_live }: &Weighed| Card {
-        cell: Cell::size(*bytes).known_if(spread.gives_bytes()),
+    let card = |Weighed { site, group, bytes, spread, is_live, is_lower_bound }: &Weighed| Card {
+        cell: Cell::size(*bytes).at_least_if(*is_lower_bound).known_if(spread.gives_bytes()),
         owner: printable(&format!("by {} in {group}", site.kind.name())),
         caption: printable(&site.caption()),
         evidence: printable(&site.judgement().filter(|_| *is_live).unwrap_or_default()),

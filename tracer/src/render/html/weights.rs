@@ -26,6 +26,7 @@ pub struct Weighed<'a> {
     pub spread: Spread,
     /// The site still holds something, so its verdict is current.
     pub is_live: bool,
+    pub is_lower_bound: bool,
 }
 
 /// One for `--sort`. After an exit the peaks come ahead of what was left. A diff weighs live bytes.
@@ -76,5 +77,13 @@ fn weigh<'a>(section: &Section, sort: Sort, stack: &Stack<'a>) -> Option<Weighed
     };
     let is_live = stack.live_bytes().after > 0;
     let group = || section.view.group_by.name(site);
-    (bytes.larger() > 0).then(|| Weighed { site, group: group(), bytes, spread, is_live })
+    let is_lower_bound = sort == Sort::Peak && site.peak_is_lower_bound;
+    (bytes.larger() > 0).then(|| Weighed {
+        site,
+        group: group(),
+        bytes,
+        spread,
+        is_live,
+        is_lower_bound,
+    })
 }

@@ -13,7 +13,7 @@ use super::instance::{Jvm, note_heap_at};
 use crate::bpf::Point;
 use crate::elf::{ElfFile, Survey};
 use crate::hotspot::{Library, SONAME, category};
-use crate::model::address_space::page_up;
+use crate::model::address_space::page_range;
 use crate::model::regions::Regions;
 use crate::runtimes::interface::{Attachment, Instance, Runtime};
 
@@ -67,7 +67,7 @@ impl Runtime for LibJvm {
         }
         if is(category::SHARED_CLASSES) {
             // The archive goes into the front of what was reserved as class space.
-            let range = event.address..page_up(event.address.saturating_add(event.length));
+            let range = page_range(event);
             regions.reassign(range, |it| it == category::owner(category::CLASS), event.owner);
         }
         false

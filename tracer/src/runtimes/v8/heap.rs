@@ -24,7 +24,10 @@ pub struct Heap<'a> {
 impl Heap<'_> {
     /// What `read` finds twice in a row. An object that moves between the reading of its pointer and
     /// of its fields can give anything, but not the same again.
-    pub fn settled<T: PartialEq>(self, mut read: impl FnMut(Heap) -> Option<T>) -> Option<T> {
+    pub fn read_until_stable<T: PartialEq>(
+        self,
+        mut read: impl FnMut(Heap) -> Option<T>,
+    ) -> Option<T> {
         let mut read = || read(Heap { memory: &PageCache::with_slots(self.memory, PAGES), ..self });
         let mut last = read();
         for _ in 1..MOST_READINGS {

@@ -33,7 +33,7 @@ impl Namer {
         if let Some(known) = self.frames.get(&raw) {
             return Some(known.clone());
         }
-        let calls = heap.settled(|heap| read_calls(heap, &mut self.liveness, raw))?;
+        let calls = heap.read_until_stable(|heap| read_calls(heap, &mut self.liveness, raw))?;
         let outermost = calls.len() - 1;
         let mut frames = Vec::new();
         for (index, (function, position)) in calls.into_iter().enumerate() {
@@ -62,7 +62,7 @@ impl Namer {
 
     fn script(&mut self, heap: Heap, key: ScriptKey) -> Option<&Script> {
         if !self.scripts.contains_key(&key) {
-            let script = heap.settled(|heap| {
+            let script = heap.read_until_stable(|heap| {
                 let script = Script::read(heap, key)?;
                 self.liveness.check_script(heap, key.pointer).map(|()| script)
             })?;

@@ -15,7 +15,7 @@ use super::counters::{self, Counters};
 use super::draft::Draft;
 use super::settings::Depth;
 use super::shared::Shared;
-use super::state::Ticket;
+use super::state::PendingReadings;
 pub use mailbox::Mailbox;
 use processes::{Id, Processes, new_step};
 
@@ -42,7 +42,7 @@ pub struct Engine {
 struct PendingSnapshot {
     pids: Option<Vec<u32>>,
     depth: Depth,
-    tickets: Vec<(Id, Ticket)>,
+    tickets: Vec<(Id, PendingReadings)>,
     deadline: Option<Instant>,
     reply: mpsc::Sender<Result<Vec<Draft>>>,
 }

@@ -16,7 +16,7 @@ use crate::tracing::effects::KernelSide;
 use crate::tracing::jobs::Outcome;
 use crate::tracing::settings::Plan;
 use crate::tracing::shared::Shared;
-use crate::tracing::state::{Birth, Now, Origin, SiteTable, Step, Traced};
+use crate::tracing::state::{Now, Origin, SiteTable, Step, TraceStart, Traced};
 use crate::tracing::workers::{self, Subject};
 
 /// Budgets are checked between steps, so a backlog of events cannot keep a burst going.
@@ -82,8 +82,8 @@ impl Processes {
 
     /// Starts to trace a process, unless that is done already.
     pub fn attach(&mut self, pid: u32, plan: Plan, origin: Origin, reply: Reply) {
-        let birth = Birth::new(plan, origin, origin == Origin::Exec);
-        match self.add(pid, birth, Starting::ByRequest) {
+        let start = TraceStart::new(plan, origin, origin == Origin::Exec);
+        match self.add(pid, start, Starting::ByRequest) {
             Ok(_) => self.reply_when_settled(pid, reply),
             Err(error) => drop(reply.send(Err(error))),
         }
@@ -113,8 +113,8 @@ impl Processes {
         let Some(parent) = self.id_of(parent).filter(|_| self.running(child).is_none()) else {
             return;
         };
-        let birth = self.step(parent, |traced, _| traced.on_fork(child, shares_memory)).flatten();
-        if let Some(Err(error)) = birth.map(|it| self.add(child, it, Starting::AsChildOf(parent))) {
+        let start = self.step(parent, |traced, _| traced.on_fork(child, shares_memory)).flatten();
+        if let Some(Err(error)) = start.map(|it| self.add(child, it, Starting::AsChildOf(parent))) {
             log::debug!("child {child}: {error:#}");
             self.step(parent, |traced, _| traced.on_child_not_traced());
         }
@@ -222,14 +222,14 @@ impl Processes {
         self.id_of(pid).filter(|id| !self.entries[id].traced.has_ended())
     }
 
-    fn add(&mut self, pid: u32, birth: Birth, starting: Starting) -> Result<Id> {
+    fn add(&mut self, pid: u32, start: TraceStart, starting: Starting) -> Result<Id> {
         if let Some(id) = self.running(pid) {
             return Ok(id);
         }
         let kernel = KernelSide::open(&self.shared, pid)?;
         // An exec that comes this moment is told by its event, like any later one.
         let step = new_step(&self.shared, Book::default);
-        let traced = Traced::new(&step, pid, birth, self.shared.settings.clone());
+        let traced = Traced::new(&step, pid, start, self.shared.settings.clone());
         self.last_id += 1;
         let (id, starting, waiting) = (self.last_id, Some(starting), Vec::new());
         self.entries.insert(id, Entry { traced, kernel, starting, waiting });

@@ -77,8 +77,8 @@ impl EqualSites {
         }
     }
 
-    /// Lets go of sites whose code has gone. Those that blocks may still be sent to or from are taken
-    /// out of `sites`, and can go the next time.
+    /// Forgets the `sites` whose code has gone. One that is still the source or the target of an alias
+    /// may get more blocks, so it is taken out of `sites` and left for the next sweep.
     pub fn release(&mut self, step: &mut Step, sites: &mut HashSet<u64>) {
         let mut in_use = HashSet::<u64>::from_iter(self.duplicates.keys().copied());
         self.aliases.retain(|&(duplicate, first)| {

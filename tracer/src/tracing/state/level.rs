@@ -13,6 +13,7 @@ use super::losses::Missed;
 use super::probes::Probes;
 use super::program::{Origin, Phase, Program};
 use super::step::{Effect, Step, Switches};
+use super::{loaded_files, site_stacks};
 use crate::model::snapshot::Level;
 use crate::tracing::jobs::{Failure, Job, Placement};
 use crate::tracing::module::Module;
@@ -32,7 +33,7 @@ const TRANSLATORS: [(&str, &str, &str); 5] = [
 ];
 
 /// What belongs to the process rather than to its program.
-pub struct Tracing {
+pub struct ProbeControl {
     pub plan: Plan,
     /// It is under ptrace, and waits for the tracer wherever something could be missed.
     pub held: bool,
@@ -49,7 +50,7 @@ pub struct Tracing {
     has_warned_of_cost: bool,
 }
 
-impl Tracing {
+impl ProbeControl {
     pub fn new(plan: Plan, held: bool, meter: Meter, budget: Budget) -> Self {
         Self {
             plan,
@@ -136,7 +137,8 @@ impl Tracing {
         if !program.heap.is_live() {
             return;
         }
-        let lacks_probes = program.files_to_probe().iter().any(|it| !self.probes.covers(&it.0));
+        let lacks_probes =
+            loaded_files::to_probe(program).iter().any(|it| !self.probes.covers(&it.0));
         let is_new = lacks_probes && program.has_unheld_code && !self.moves_probes;
         program.losses.add(Missed::StartOfAllocator, is_new.into());
         let hung_on_main = self.probes.scope().is_some_and(|it| it.thread == it.pid);
@@ -195,7 +197,7 @@ impl Tracing {
             program.heap = Heap::Off;
             program.allocators.clear();
             program.losses.forget_blocks(&step.book);
-            program.forget_idle_sites();
+            site_stacks::forget_unmapped(program);
         }
         if self.needs_preparing(program) && !program.preparations.is_running() {
             program.preparations.want();
@@ -218,7 +220,7 @@ impl Tracing {
             self.meter.restart_window(step.now.nanos, &step.book, calibration);
             self.budget.restart(self.moment(step));
         }
-        let files = if program.wants_probes() { program.files_to_probe() } else { &[] };
+        let files = if program.wants_probes() { loaded_files::to_probe(program) } else { &[] };
         let (wanted, addresses): (Vec<_>, Vec<_>) = files.iter().cloned().unzip();
         if program.wants_probes() {
             program.mappings.publish_unknown(step);

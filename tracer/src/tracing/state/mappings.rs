@@ -10,7 +10,7 @@ use tracer_common::owner::Owner;
 use tracer_common::table::CLAIMED;
 
 use super::code::CodeMap;
-use super::demand::Demand;
+use super::repeatable_job::RepeatableJob;
 use super::step::{Effect, Now, Step};
 use crate::model::address_space::{AddressSpace, page_up};
 use crate::model::pages::Residency;
@@ -34,9 +34,9 @@ pub struct Mappings {
     pub corrected_bytes: u64,
     /// The regions have been set from /proc at least once.
     pub is_seeded: bool,
-    pub readings: Demand,
+    pub readings: RepeatableJob,
     /// A run is a reading of `smaps`, and then the split of its pages among their owners.
-    pub resident_readings: Demand,
+    pub resident_readings: RepeatableJob,
     wants_owners: bool,
     in_flight: Option<InFlight>,
     /// A reading of `smaps` that waits to be split, and when it began.
@@ -57,7 +57,7 @@ pub struct Resident {
     nanos: u64,
     pub arrived: u64,
     /// How long to wait before reading again unasked.
-    pub rest: Duration,
+    pub min_interval: Duration,
 }
 
 impl Resident {
@@ -180,7 +180,7 @@ impl Mappings {
     pub fn split_resident(&mut self, step: &mut Step) {
         if let Some((mappings, began)) = self.unsplit.take() {
             let bytes = mappings.iter().map(|it| it.resident).sum();
-            self.splitting = (began, resident::rest(bytes, mappings.len()));
+            self.splitting = (began, resident::min_interval(bytes, mappings.len()));
             let regions = Box::new(self.space.regions.clone());
             step.start(Job::SplitResident { mappings, regions });
         }
@@ -234,8 +234,9 @@ impl Mappings {
         if let Some(last) = &self.resident {
             pages.follow(&last.pages);
         }
-        let (nanos, rest) = self.splitting;
-        self.resident = Some(Resident { pages, at: now.time, nanos, arrived: now.nanos, rest });
+        let (nanos, min_interval) = self.splitting;
+        self.resident =
+            Some(Resident { pages, at: now.time, nanos, arrived: now.nanos, min_interval });
     }
 
     /// Has the kernel side get the list of mappings without an owner again.

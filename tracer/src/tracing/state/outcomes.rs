@@ -3,11 +3,11 @@
 use super::bursts::Bursts;
 use super::heap::Heap;
 use super::identity::Identity;
-use super::level::Tracing;
+use super::level::ProbeControl;
 use super::losses::Missed;
 use super::program::{Phase, Program};
-use super::report;
 use super::step::{Effect, Step};
+use super::{loaded_files, timeline};
 use crate::tracing::jobs::{Failure, JobKind, Liveness, Opened, Outcome, RuntimeAnswer};
 use crate::tracing::settings::Config;
 
@@ -15,7 +15,7 @@ use crate::tracing::settings::Config;
 pub struct Receiver<'a> {
     pub identity: &'a mut Identity,
     pub program: &'a mut Program,
-    pub tracing: &'a mut Tracing,
+    pub tracing: &'a mut ProbeControl,
     pub config: &'a Config,
 }
 
@@ -47,11 +47,11 @@ impl Receiver<'_> {
             Outcome::Resident(pages) if is_current => {
                 program.mappings.on_resident(step.now, pages);
                 let mut timeline = std::mem::take(&mut program.timeline);
-                report::record_resident(program, &mut timeline);
+                timeline::record_resident(program, &mut timeline);
                 program.timeline = timeline;
             }
             Outcome::File(id, loaded) if is_current => {
-                program.on_loaded(self.identity.target, id, loaded);
+                loaded_files::on_loaded(program, self.identity.target, id, loaded);
             }
             Outcome::Prepared(prepared) if is_current => {
                 program.preparations.finish();
@@ -75,7 +75,7 @@ impl Receiver<'_> {
         let program = &mut *self.program;
         let regions = &mut program.mappings.space.regions;
         program.names.extend(program.runtimes.on_answers(step, answers, regions));
-        program.frame_rules.on_names(&self.config.rules, &mut program.matched_rules, regions);
+        program.frame_rules.on_names(&self.config.rules, &mut program.files.matched_rules, regions);
         if let Heap::Live(figures) = &mut program.heap {
             figures.equal_sites.on_names(step);
         }
@@ -90,7 +90,7 @@ impl Receiver<'_> {
         // A held child has not moved since the kernel said so.
         let is_certain = tracing.held && identity.vfork_parent.is_some();
         tracing.borrows_memory = shares_memory || is_certain;
-        program.on_opened(target);
+        loaded_files::on_opened(program, target);
     }
 
     fn on_vitals(&mut self, step: &mut Step, liveness: Liveness) -> bool {

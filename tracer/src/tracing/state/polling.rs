@@ -2,12 +2,12 @@
 
 use tracer_common::book::Book;
 
-use super::level::Tracing;
+use super::level::ProbeControl;
 use super::program::{Phase, Program};
 use super::step::Step;
 
 /// False for an idle process at `maps`, of which there may be thousands.
-pub fn is_needed(program: &Program, tracing: &Tracing, book: &Book) -> bool {
+pub fn is_needed(program: &Program, tracing: &ProbeControl, book: &Book) -> bool {
     let has_news = (book.end, book.execs) != (0, program.execs)
         || program.code.is_behind(book.code_generation)
         || program.mappings.lacks_events(book);
@@ -18,7 +18,7 @@ pub fn is_needed(program: &Program, tracing: &Tracing, book: &Book) -> bool {
 
 /// `earlier` is the book as it was before the last events were taken, so whatever it shows and they
 /// did not is news whose event was lost.
-pub fn run(program: &mut Program, tracing: &mut Tracing, step: &mut Step, earlier: &Book) {
+pub fn run(program: &mut Program, tracing: &mut ProbeControl, step: &mut Step, earlier: &Book) {
     let lacks_code = program.code.is_behind(earlier.code_generation);
     if program.phase == Phase::Running && (lacks_code || program.mappings.lacks_events(earlier)) {
         program.has_unheld_code |= lacks_code;

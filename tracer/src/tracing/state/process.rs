@@ -12,16 +12,16 @@ use super::cost::Meter;
 use super::earlier::EarlierPrograms;
 use super::heap::Heap;
 use super::identity::Identity;
-use super::level::Tracing;
+use super::level::ProbeControl;
 use super::losses::Missed;
 use super::outcomes::Receiver;
-use super::polling;
-use super::program::{Inheritance, Origin, Phase, Program, range_of};
-use super::readiness::{self, Ticket};
+use super::program::{Inheritance, Origin, Phase, Program};
+use super::readiness::{self, PendingReadings};
 use super::report::{self, Subject};
 use super::startup::{self, Start};
 use super::step::{Effect, Step};
 use super::sweep::{self, SiteTable};
+use super::{events, polling, site_stacks, timeline};
 use crate::model::ages::Cohort;
 use crate::model::snapshot::{Exit, Level};
 use crate::process::{Target, Vitals};
@@ -33,7 +33,7 @@ use crate::tracing::settings::{Depth, Plan, Settings};
 pub struct Traced {
     identity: Identity,
     settings: Arc<Settings>,
-    tracing: Tracing,
+    tracing: ProbeControl,
     program: Program,
     earlier: EarlierPrograms,
     /// How it ended, and the last poll of its runtimes.
@@ -47,7 +47,7 @@ pub struct Traced {
 }
 
 /// How a process comes to be traced.
-pub struct Birth {
+pub struct TraceStart {
     plan: Plan,
     origin: Origin,
     held: bool,
@@ -55,15 +55,15 @@ pub struct Birth {
     inheritance: Option<Inheritance>,
 }
 
-impl Birth {
+impl TraceStart {
     pub fn new(plan: Plan, origin: Origin, held: bool) -> Self {
         Self { plan, origin, held, vfork_parent: None, inheritance: None }
     }
 }
 
 impl Traced {
-    pub fn new(step: &Step, pid: u32, birth: Birth, settings: Arc<Settings>) -> Self {
-        let Birth { plan, origin, held, vfork_parent, inheritance } = birth;
+    pub fn new(step: &Step, pid: u32, start: TraceStart, settings: Arc<Settings>) -> Self {
+        let TraceStart { plan, origin, held, vfork_parent, inheritance } = start;
         let mut program = Program::new(origin, step, &settings.config);
         inheritance.into_iter().for_each(|it| program.inherit(it));
         program.losses.add(Missed::StartOfChild, (origin == Origin::Fork && !held).into());
@@ -71,7 +71,7 @@ impl Traced {
         let (started_at, vitals) = (step.now.time, Vitals::default());
         Self {
             identity: Identity { pid, target: None, started_at, vitals, vfork_parent },
-            tracing: Tracing::new(plan, held, meter, Budget::new(settings.budget)),
+            tracing: ProbeControl::new(plan, held, meter, Budget::new(settings.budget)),
             settings,
             program,
             earlier: EarlierPrograms::default(),
@@ -135,8 +135,7 @@ impl Traced {
 
     /// Any event but a fork.
     pub fn on_event(&mut self, step: &mut Step, kind: Kind, event: &Event, tail: &[u64]) {
-        let is_held = matches!(kind, Kind::Code | Kind::ProbedCodeUnmapped) && event.argument != 0;
-        self.holds.extend(is_held.then_some(event.argument as i32));
+        self.holds.extend(events::is_held(kind, event).then_some(event.argument as i32));
         let program = &mut self.program;
         // An exec's own event may have been lost.
         let is_current = self.execs_told >= program.execs || event.at >= program.attached_nanos;
@@ -150,29 +149,20 @@ impl Traced {
             Kind::Exit => _ = program.vitals_readings.want(),
             // Of a program that came and went before the tracer could look.
             _ if !is_current => {}
-            Kind::Claim => program.mappings.claim(event.address),
-            Kind::Stack => program.on_stack(event, tail),
-            Kind::Code => {
-                program.has_unheld_code |= !is_held;
-                program.on_code(step.now.nanos, self.identity.target, event, tail);
-            }
-            Kind::ProbedCodeUnmapped => program.code.forget(range_of(event)),
-            Kind::Allocated | Kind::Freed | Kind::Touched => program.on_burst_event(kind, event),
-            Kind::Runtime => program.runtimes.on_event(event, tail),
-            _ => program.on_mapping_event(kind, event),
+            _ => events::apply(program, step.now.nanos, self.identity.target, (kind, event, tail)),
         }
     }
 
     /// Returns how to trace the child, if it is to be traced.
-    pub fn on_fork(&mut self, child: u32, shares_memory: bool) -> Option<Birth> {
-        let Tracing { plan, held, .. } = self.tracing;
+    pub fn on_fork(&mut self, child: u32, shares_memory: bool) -> Option<TraceStart> {
+        let ProbeControl { plan, held, .. } = self.tracing;
         if !plan.follow_forks {
             self.tracing.probes.children.extend((!shares_memory).then_some(child));
             return None;
         }
         let vfork_parent = self.identity.target.filter(|_| shares_memory);
         let inheritance = self.program.mappings.is_seeded.then(|| self.program.inheritance());
-        Some(Birth { plan, origin: Origin::Fork, held, vfork_parent, inheritance })
+        Some(TraceStart { plan, origin: Origin::Fork, held, vfork_parent, inheritance })
     }
 
     pub fn on_child_not_traced(&mut self) {
@@ -246,7 +236,7 @@ impl Traced {
 
     /// Must follow [`Self::on_tick`], with the same counters.
     pub fn remove_duplicate_sites(&mut self, step: &mut Step, counters: &Counters) {
-        self.program.remove_duplicate_sites(step, counters);
+        site_stacks::remove_duplicates(&mut self.program, step, counters);
     }
 
     /// Adds a point to the timeline, and asks for the readings that are due with it.
@@ -257,16 +247,10 @@ impl Traced {
         self.program.cross_check(counters);
         let (categories, _) = report::figures(&self.subject(step), counters, false);
         let is_watched_closely = self.is_watched_closely();
-        let program = &mut self.program;
-        let values = categories.iter().map(|it| (it.name.as_str(), it.usage.committed));
-        program.timeline.record(step.now.time, values);
-        if is_watched_closely {
-            (program.wants_anonymous, program.point_lacks_anonymous) = (true, true);
-            program.vitals_readings.want();
-        }
-        let resident = program.mappings.resident.as_ref();
-        let has_rested = resident.is_some_and(|it| it.age(step.now.nanos) >= it.rest);
-        if self.settings.config.poll_resident && has_rested {
+        timeline::add_point(&mut self.program, step.now, &categories, is_watched_closely);
+        let resident = self.program.mappings.resident.as_ref();
+        let is_due = resident.is_some_and(|it| it.age(step.now.nanos) >= it.min_interval);
+        if self.settings.config.poll_resident && is_due {
             self.refresh(step, Duration::ZERO);
         }
     }
@@ -299,11 +283,11 @@ impl Traced {
         self.tracing.budget.due_at.filter(|_| self.end.is_none())
     }
 
-    pub fn refresh(&mut self, step: &Step, max_age: Duration) -> Ticket {
+    pub fn refresh(&mut self, step: &Step, max_age: Duration) -> PendingReadings {
         readiness::refresh(&mut self.program, step.now.nanos, max_age)
     }
 
-    pub fn is_fresh(&self, ticket: Ticket) -> bool {
+    pub fn is_fresh(&self, ticket: PendingReadings) -> bool {
         match self.end {
             Some(_) => self.is_finished(),
             None => readiness::is_fresh(&self.program, &self.tracing, ticket),

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::level::Tracing;
+use super::level::ProbeControl;
 use super::program::{Phase, Program};
 use crate::tracing::settings::Config;
 
 /// The runs that a snapshot waits for.
 #[derive(Clone, Copy)]
-pub struct Ticket {
+pub struct PendingReadings {
     execs: u64,
     vitals: u64,
     resident: u64,
@@ -18,12 +18,12 @@ pub struct Ticket {
 }
 
 /// Asks for the vitals, and for resident and runtime figures unless they are younger than `max_age`.
-pub fn refresh(program: &mut Program, now: u64, max_age: Duration) -> Ticket {
+pub fn refresh(program: &mut Program, now: u64, max_age: Duration) -> PendingReadings {
     let waits_for_start = max_age != Duration::MAX;
     let resident = program.mappings.resident.as_ref();
     let is_stale = waits_for_start && resident.is_none_or(|it| it.age(now) >= max_age);
     program.wants_anonymous |= waits_for_start;
-    Ticket {
+    PendingReadings {
         execs: program.execs,
         vitals: program.vitals_readings.want(),
         resident: if is_stale { program.mappings.resident_readings.want() } else { 0 },
@@ -33,7 +33,7 @@ pub fn refresh(program: &mut Program, now: u64, max_age: Duration) -> Ticket {
 }
 
 /// Whether a snapshot has nothing more to wait for.
-pub fn is_fresh(program: &Program, tracing: &Tracing, ticket: Ticket) -> bool {
+pub fn is_fresh(program: &Program, tracing: &ProbeControl, ticket: PendingReadings) -> bool {
     let Program { phase, mappings, runtimes, vitals_readings, .. } = program;
     let has_resident = |is_read: bool| is_read || mappings.readings.is_stalled();
     match phase {
@@ -55,7 +55,7 @@ pub fn is_fresh(program: &Program, tracing: &Tracing, ticket: Ticket) -> bool {
 }
 
 /// Whether all that the tracer knows of has been acted on, or cannot be.
-pub fn is_settled(program: &Program, tracing: &Tracing, config: &Config) -> bool {
+pub fn is_settled(program: &Program, tracing: &ProbeControl, config: &Config) -> bool {
     let whole = tracing.walks_whole_stacks(program, config);
     let is_done = match program.phase {
         Phase::Running => program.code.is_settled(whole) && program.runtimes.are_polled(),

@@ -10,29 +10,25 @@ use tracer_common::owner::Owner;
 use super::earlier::EarlierPrograms;
 use super::heap::Heap;
 use super::identity::Identity;
-use super::level::Tracing;
+use super::level::ProbeControl;
 use super::program::{Origin, Program};
-use super::sites;
 use super::step::{Now, Step};
+use super::{sites, timeline};
 use crate::model::ages::Survival;
 use crate::model::books::balance;
-use crate::model::history::{SizeClass, Timeline};
+use crate::model::history::SizeClass;
 use crate::model::printable;
 use crate::model::snapshot::{Category, Exit, MallocState, Process, Reassigned, Total};
-use crate::model::timeline::Recorder;
 use crate::model::usage::{Arena, Malloc, Mmap, Usage};
 use crate::tracing::counters::{Counters, at_least_zero, malloc};
 use crate::tracing::draft::Draft;
 use crate::tracing::settings::{Config, Depth};
 
-/// A reading that arrived longer ago than this was not taken for the snapshot.
-const FRESH_NANOS: u64 = 500_000_000;
-
 /// A process at one moment.
 pub struct Subject<'a> {
     pub identity: &'a Identity,
     pub exit: Option<Exit>,
-    pub tracing: &'a Tracing,
+    pub tracing: &'a ProbeControl,
     pub program: &'a Program,
     pub earlier: &'a EarlierPrograms,
     pub config: &'a Config,
@@ -92,7 +88,10 @@ pub fn draft(subject: &Subject, counters: &Counters, depth: Depth) -> Draft {
             .map(|it| book.unknown_frees() - it.unknown_frees_before),
         corrected_bytes: Some(program.mappings.corrected_bytes),
         earlier_programs: subject.earlier.list(),
-        timeline: depth.history.then(|| timeline(subject, &categories)),
+        timeline: depth.history.then(|| match subject.exit {
+            None => timeline::until_now(program, subject.now, &categories),
+            Some(_) => program.timeline.timeline(),
+        }),
         total,
         categories,
         sites,
@@ -108,33 +107,6 @@ pub fn draft(subject: &Subject, counters: &Counters, depth: Depth) -> Draft {
     }
     let root = program.prepared.as_ref().and_then(|it| it.root.clone());
     Draft { process, stacks: stacks.unwrap_or_default(), root, has_history: depth.history }
-}
-
-/// The recorded points and, while the process runs, one for this moment.
-fn timeline(subject: &Subject, categories: &[Category]) -> Timeline {
-    let (program, mut recorder) = (subject.program, subject.program.timeline.clone());
-    if subject.exit.is_none() {
-        let values = categories.iter().map(|it| (it.name.as_str(), it.usage.committed));
-        recorder.record(subject.now.time, values);
-        let is_fresh = |nanos: u64| subject.now.nanos - nanos < FRESH_NANOS;
-        if let Some((bytes, _)) = program.anonymous.filter(|&(_, nanos)| is_fresh(nanos)) {
-            recorder.record_anonymous(bytes);
-        }
-        if program.mappings.resident.as_ref().is_some_and(|it| is_fresh(it.arrived)) {
-            record_resident(program, &mut recorder);
-        }
-    }
-    recorder.timeline()
-}
-
-/// Adds the latest resident figures to the recorder's last point.
-pub fn record_resident(program: &Program, recorder: &mut Recorder) {
-    let Some(resident) = &program.mappings.resident else { return };
-    let mut by_name = BTreeMap::<String, u64>::new();
-    for &owner in program.mappings.space.regions.owners().keys() {
-        *by_name.entry(program.name(owner)).or_default() += resident.pages.of_owner(owner).resident;
-    }
-    recorder.record_resident(by_name.iter().map(|(name, &bytes)| (name.as_str(), bytes)));
 }
 
 /// The categories and their total; with size classes and ages if `history` is set.
@@ -239,7 +211,7 @@ fn size_classes(account: &Account) -> Vec<SizeClass> {
 
 fn malloc_state(program: &Program) -> MallocState {
     let may_miss_allocator =
-        || !program.untraced_allocators.is_empty() || program.code.unread().next().is_some();
+        || !program.files.untraced_allocators.is_empty() || program.code.unread().next().is_some();
     match &program.heap {
         _ if program.allocators.is_empty() => MallocState::Untraced,
         _ if program.shown_bursts().is_some() => MallocState::Estimated,
@@ -266,17 +238,17 @@ fn notices(subject: &Subject) -> Vec<String> {
         notices.push("/proc does not answer for this process, as when a file system hangs, so its resident figures are old.".into());
     }
     if has_heap || tracing.wants_mapping_sites(program) {
-        notices.extend(program.file_notices.iter().cloned());
+        notices.extend(program.files.notices.iter().cloned());
         let rules = &config.rules;
-        let unmatched = (0..rules.len()).filter(|rule| !program.matched_rules.contains(rule));
+        let unmatched = (0..rules.len()).filter(|rule| !program.files.matched_rules.contains(rule));
         notices.extend(
             unmatched.map(|rule| format!("The rule for {} matches nothing.", rules.describe(rule))),
         );
     }
-    for allocator in program.untraced_allocators.iter().filter(|_| has_heap) {
+    for allocator in program.files.untraced_allocators.iter().filter(|_| has_heap) {
         notices.push(format!("The malloc figures leave out what {allocator} serves (allocator not traced): that shows only as mappings."));
     }
-    if has_heap && program.allocators.is_empty() && program.untraced_allocators.is_empty() {
+    if has_heap && program.allocators.is_empty() && program.files.untraced_allocators.is_empty() {
         notices.push("Malloc is not counted (allocator not traced): none was found, as in a Go or a stripped static program. The mappings are shown.".into());
     }
     if program.frame_rules.has_matches() {

@@ -8,7 +8,7 @@ use tracer_common::frame::{FrameKind, RawFrame};
 use tracer_common::owner::Owner;
 
 use super::code::Mapped;
-use super::demand::Demand;
+use super::repeatable_job::RepeatableJob;
 use super::step::{Effect, Step};
 use crate::model::regions::Regions;
 use crate::process::Target;
@@ -23,7 +23,7 @@ const MOST_NEWS: usize = 1 << 16;
 #[derive(Default)]
 pub struct Runtimes {
     slots: Vec<Slot>,
-    pub runs: Demand,
+    pub runs: RepeatableJob,
     last_poll_of_all: u64,
     /// How old the figures may be, if a snapshot waits for them.
     figures_max_age: Option<Duration>,

@@ -6,7 +6,7 @@ use super::growth::Growth;
 use crate::model::census::Holder;
 use crate::model::code;
 use crate::model::finding::{Finding, FindingKind};
-use crate::model::findings::leaks::CRUMB_BYTES;
+use crate::model::findings::leaks::SMALL_LEAK_BYTES;
 use crate::model::findings::runtime::is_managed;
 use crate::model::scale::human;
 
@@ -52,9 +52,9 @@ fn gain(holder: &Holder) -> Option<u64> {
     let (gained, least) = match holder.length_growth {
         Some(items @ 1..) => {
             let bytes = holder.bytes as f64 * items as f64 / holder.length.max(1) as f64;
-            (bytes as u64, if holder.bytes >= LARGE_BYTES { SLOW_BYTES } else { CRUMB_BYTES })
+            (bytes as u64, if holder.bytes >= LARGE_BYTES { SLOW_BYTES } else { SMALL_LEAK_BYTES })
         }
-        _ => (u64::try_from(holder.growth?).ok()?, CRUMB_BYTES.max(holder.bytes / 10)),
+        _ => (u64::try_from(holder.growth?).ok()?, SMALL_LEAK_BYTES.max(holder.bytes / 10)),
     };
     (gained >= least).then_some(gained)
 }

@@ -3,7 +3,7 @@
 use crate::model::address_space::PAGE;
 use crate::model::census::{Census, Class, kind};
 use crate::model::finding::{Basis, Finding, FindingKind};
-use crate::model::findings::leaks::CRUMB_BYTES;
+use crate::model::findings::leaks::SMALL_LEAK_BYTES;
 use crate::model::scale::human;
 use crate::model::site::Site;
 use crate::model::snapshot::Process;
@@ -27,7 +27,7 @@ pub(super) fn attribute<'a>(
         }
         let Some(largest) = own.iter().max_by_key(|class| class.bytes) else { continue };
         let older = own.iter().map(|class| older_bytes(class, &sites)).fold(0, u64::saturating_add);
-        if older >= CRUMB_BYTES.max(finding.bytes / 10) {
+        if older >= SMALL_LEAK_BYTES.max(finding.bytes / 10) {
             finding.earlier_bytes = Some(older);
             finding.text = format!(
                 "{}; {} of {} from before attach are probably its own too.",
@@ -95,7 +95,8 @@ fn has_a_block_for_each_run(class: &Class, run_bytes: u64, runs: u64) -> bool {
         && gained.abs_diff(runs) <= gained / 2
 }
 
-/// Where the site's blocks are lost, the blocks of its class that are still pointed to are another's.
+/// The bytes of `class` that these sites probably allocated before attach. If their blocks are
+/// unreachable, the reachable ones are another's and do not count.
 fn older_bytes(class: &Class, sites: &[&Site]) -> u64 {
     let blocks = sites.iter().filter(|site| has_size_of(class, site));
     let blocks = blocks.filter_map(|site| site.usage.malloc.count).fold(0, u64::saturating_add);

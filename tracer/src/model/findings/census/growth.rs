@@ -5,9 +5,10 @@ use std::time::Duration;
 use crate::model::census::{Census, Class, ProfileSite, kind};
 use crate::model::code;
 use crate::model::finding::{Basis, Finding, FindingKind};
-use crate::model::findings::leaks::{CRUMB_BYTES, amount};
+use crate::model::findings::leaks::{SMALL_LEAK_BYTES, amount};
 use crate::model::findings::runtime::{Role, role};
-use crate::model::findings::trend::{Trend, per_hour};
+use crate::model::findings::trend::Trend;
+use crate::model::rate::per_hour;
 use crate::model::scale::human;
 use crate::model::site::Site;
 use crate::model::snapshot::Process;
@@ -62,7 +63,7 @@ impl<'a> Growth<'a> {
             kind: FindingKind::Leak,
             bytes: gained,
             bytes_per_hour: Some(self.per_hour(gained)),
-            earlier_bytes: Some(held.saturating_sub(gained)).filter(|&it| it >= CRUMB_BYTES),
+            earlier_bytes: Some(held.saturating_sub(gained)).filter(|&it| it >= SMALL_LEAK_BYTES),
             basis: Basis::Census,
             evidence: Some(CACHE_OR_LEAK.into()),
             ..Finding::default()

@@ -7,7 +7,7 @@ use super::growth::{Growth, plural};
 use crate::model::census::{Class, kind};
 use crate::model::code;
 use crate::model::finding::{Basis, Finding, FindingKind};
-use crate::model::findings::leaks::CRUMB_BYTES;
+use crate::model::findings::leaks::SMALL_LEAK_BYTES;
 use crate::model::findings::runtime::{is_managed, role};
 use crate::model::site::Site;
 
@@ -41,7 +41,7 @@ pub(super) fn add(growth: &Growth, findings: &mut Vec<Finding>) {
 
 fn of_class(growth: &Growth, class: &Class) -> Option<Finding> {
     let gained = u64::try_from(class.growth?).ok();
-    let gained = gained.filter(|&it| it >= CRUMB_BYTES && growth.confirms(it))?;
+    let gained = gained.filter(|&it| it >= SMALL_LEAK_BYTES && growth.confirms(it))?;
     let has_samples =
         |site: &Site| site.estimate.is_some_and(|it| it.keeps_blocks()) && has_size_of(class, site);
     let all = growth.process.sites.iter().flatten().enumerate();

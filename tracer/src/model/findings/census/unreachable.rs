@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::growth::{Growth, plural};
 use crate::model::census::{Census, Class};
 use crate::model::finding::{Basis, Finding, FindingKind};
-use crate::model::findings::leaks::CRUMB_BYTES;
+use crate::model::findings::leaks::SMALL_LEAK_BYTES;
 use crate::model::scale::human;
 use crate::model::snapshot::builtin;
 
@@ -15,7 +15,7 @@ pub(super) fn find(census: &Census, traced: &[&Class], growth: Option<&Growth>) 
     let mut lost = Vec::from_iter(classes.filter_map(|it| Some((it.unreachable_bytes?, it))));
     lost.sort_by_key(|&(bytes, _)| Reverse(bytes));
     let bytes = lost.iter().map(|it| it.0).fold(0, u64::saturating_add);
-    let &(_, largest) = lost.first().filter(|_| bytes >= CRUMB_BYTES)?;
+    let &(_, largest) = lost.first().filter(|_| bytes >= SMALL_LEAK_BYTES)?;
 
     let named = lost.iter().take(3).filter(|it| it.0 >= bytes / 10 || it.1 == largest);
     let named =

@@ -5,7 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::model::cgroup::{Charge, Growth, KernelMemory, Part, PartGrowth};
-use crate::model::findings::trend::{Trend, per_hour};
+use crate::model::findings::trend::Trend;
+use crate::model::rate::per_hour;
 
 const POINTS: usize = 60;
 /// Less is noise, however steady.

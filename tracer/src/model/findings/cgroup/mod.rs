@@ -7,9 +7,9 @@ pub(crate) mod tests;
 use std::cmp::Reverse;
 
 pub(crate) use self::history::History;
-use super::trend::per_hour;
 use crate::model::cgroup::{Cgroup, Growth, OomKill, Part, PartGrowth, list_parts};
 use crate::model::finding::{Basis, Finding, FindingKind};
+use crate::model::rate::per_hour;
 use crate::model::scale::human;
 use crate::model::words::span;
 

@@ -3,7 +3,7 @@
 mod fields;
 mod references;
 
-use crate::hotspot::{self, Library, Memory, SONAME, Symbols, Vm, category, settled};
+use crate::hotspot::{self, Library, Memory, SONAME, Symbols, Vm, category, read_until_stable};
 use crate::model::census::{Heap, kind};
 use crate::process::memory::{Budget, Inspection, Part};
 
@@ -84,7 +84,7 @@ fn direct_buffers(vm: &Vm, budget: &Budget) -> Option<DirectBuffers> {
 fn atomic_long(vm: &Vm, find: impl Fn() -> Option<u64>) -> Option<u64> {
     let mut value = 0;
     // The value may change all the time, but the collector must not have moved the object meanwhile.
-    settled(|| {
+    read_until_stable(|| {
         let object = find()?;
         if object != 0 {
             let class = references::class_of(vm, object)?;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use tracer_common::limits::PAGES_IN_A_RUN;
 
 use super::faults::Faults;
-use super::held::{Held, doubt_replacements};
+use super::held::{Held, mark_remnants, mark_replacing_sites};
 use super::samples::Samples;
 use super::scale::{Coverage, Scale};
 use super::sizes::SizeClasses;
@@ -44,7 +44,8 @@ impl Evidence<'_> {
     /// The sites, and whether those of the bursts were scaled to the heap's growth.
     pub fn sites(&self) -> (Vec<Counted<'static>>, bool) {
         let mut blocks = self.held(self.samples, Basis::Bursts, self.during.clone());
-        doubt_replacements(&mut blocks, self.samples, self.sizes);
+        mark_replacing_sites(&mut blocks, self.samples, self.sizes);
+        mark_remnants(&mut blocks, self.growth >= LEAST_GROWTH);
 
         let is_large = |it: &Held| {
             it.estimate.keeps_blocks() && it.bytes > it.blocks * (PAGES_IN_A_RUN * PAGE) as f64

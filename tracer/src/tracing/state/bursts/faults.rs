@@ -3,13 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use tracer_common::event::Event;
-use tracer_common::ledger::key;
 use tracer_common::limits::FAULTS_PER_SAMPLE;
 use tracer_common::owner::Owner;
 
 use super::samples::{Reading, Sample, Samples};
 use crate::bpf::Links;
-use crate::model::address_space::PAGE;
+use crate::model::address_space::{PAGE, site_number};
 use crate::model::regions::Regions;
 use crate::tracing::jobs::Job;
 use crate::tracing::state::cost::fault_nanos;
@@ -137,7 +136,7 @@ impl Faults {
 
 fn sample(touched: &Event) -> Sample {
     Sample {
-        source: (touched.owner, key(0, touched.site)),
+        source: (touched.owner, site_number(touched)),
         size: touched.length,
         copies: 1.0,
         weight: 1.0,

@@ -122,8 +122,23 @@ impl Held {
     }
 }
 
+/// A few freed blocks in a hundred read the same for good, as when they lie in the unwritten part of
+/// a later block. So a site that keeps hardly more is believed only if it best explains a growing heap.
+pub fn mark_remnants(all: &mut HashMap<Source, Held>, heap_grows: bool) {
+    const MOST_DEATHS_A_SURVIVOR: u64 = 10;
+    let kept: f64 = all.values().filter(|it| it.estimate.keeps_blocks()).map(|it| it.bytes).sum();
+    for Held { estimate, bytes, .. } in all.values_mut().filter(|it| it.estimate.keeps_blocks()) {
+        let keeps_few = estimate.survivors.died > MOST_DEATHS_A_SURVIVOR * estimate.samples;
+        estimate.survivors.is_replacing |= keeps_few && !(heap_grows && *bytes > kept / 2.0);
+    }
+}
+
 /// Marks the sites whose blocks only seem to stay.
-pub fn doubt_replacements(all: &mut HashMap<Source, Held>, samples: &Samples, sizes: &SizeClasses) {
+pub fn mark_replacing_sites(
+    all: &mut HashMap<Source, Held>,
+    samples: &Samples,
+    sizes: &SizeClasses,
+) {
     let mut alive = HashMap::<u32, f64>::new();
     for (source, Held { estimate, by_class, .. }) in all.iter_mut() {
         let seen_again = samples.sites[source].seen_again;

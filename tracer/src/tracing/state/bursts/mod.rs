@@ -1,4 +1,4 @@
-//! Tracing malloc in bursts, for a process that allocates too fast for its budget.
+//! ProbeControl malloc in bursts, for a process that allocates too fast for its budget.
 //!
 //! The blocks that outlive a burst are the samples. They are followed by reading the process, and
 //! `estimates` turns those that stay into figures. docs/budget.md gives the method.
@@ -18,7 +18,6 @@ use std::collections::{HashMap, HashSet};
 use jiff::Timestamp;
 use tracer_common::book::Loss;
 use tracer_common::event::{Event, Kind};
-use tracer_common::ledger::key;
 use tracer_common::owner::Owner;
 
 use self::estimates::Evidence;
@@ -32,6 +31,7 @@ use super::counted::Counted;
 use super::credit::Credit;
 use super::mappings::Mappings;
 use super::step::Step;
+use crate::model::address_space::site_number;
 use crate::model::estimate;
 use crate::model::regions::{Regions, Source};
 use crate::tracing::jobs::{BlockContents, BlockToRead, Job};
@@ -182,7 +182,7 @@ impl Bursts {
         let (address, round) = (event.address, &mut self.round);
         self.samples.on_seen(address, event.at);
         if kind == Kind::Allocated {
-            let source = (event.owner, key(0, event.site));
+            let source = (event.owner, site_number(event));
             round.alive.insert(address, (source, event.length));
             round.threads.insert(event.thread);
             let (bytes, calls) = round.allocated.entry(source).or_default();

@@ -92,9 +92,9 @@ impl SizeClasses {
         };
     }
 
-    /// Every burst frees the blocks of the work that it came upon, and leaves those of the work in
-    /// hand. They would drown a slow cache of their size. So the survivors that were freed in the
-    /// tail do not count, and neither do the frees of as long a time at the start.
+    /// A burst sees the frees of requests that began before it, and misses those of requests that end
+    /// after it. That noise would hide a slow cache of the same size. So the survivors that were freed
+    /// in the tail do not count, and neither do the frees of an equally long time at the start.
     pub fn end_burst(&mut self) {
         if let Some(first_freed) = self.burst.first_freed.take() {
             let tail = self.burst.clock - self.burst.round_ended;

@@ -102,6 +102,25 @@ fn the_work_in_hand_hides_no_slow_cache_of_its_size_and_casts_no_doubt_on_a_leak
 }
 
 #[test]
+fn a_site_that_keeps_few_of_its_blocks_is_believed_only_as_the_main_cause_of_growth() {
+    let is_believed = |other_bytes: f64, heap_grows| {
+        let held = |died, bytes| {
+            let mut held = held::Held::default();
+            (held.bytes, held.estimate.samples) = (bytes, 60);
+            (held.estimate.survivors.by_third, held.estimate.survivors.died) = ([20; 3], died);
+            held
+        };
+        let other = (Owner::ALLOCATOR, 2);
+        let mut all = HashMap::from([(SITE, held(3000, 2e6)), (other, held(0, other_bytes))]);
+        held::mark_remnants(&mut all, heap_grows);
+        assert!(all[&other].estimate.keeps_blocks());
+        all[&SITE].estimate.keeps_blocks()
+    };
+    assert!(is_believed(1e5, true));
+    assert!(!is_believed(30e6, true) && !is_believed(1e5, false));
+}
+
+#[test]
 fn time_gives_a_range_for_the_scale_and_an_unbroken_trace_needs_none() {
     let scale = |gap, cost| {
         let mut coverage = Coverage::default();

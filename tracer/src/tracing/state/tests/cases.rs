@@ -199,8 +199,8 @@ fn a_child_that_is_not_held_has_a_loss_and_its_parents_mappings() {
     let mut parent = running(Plan { follow_forks: true, ..Plan::default() }, Origin::Attach);
     parent.map_page(1, true);
     parent.work();
-    let birth = parent.traced.on_fork(8, false).unwrap();
-    let mut child = parent.child(birth);
+    let start = parent.traced.on_fork(8, false).unwrap();
+    let mut child = parent.child(start);
     child.work();
     assert_eq!(child.report().total.usage.committed, parent.committed());
     assert_eq!(losses(&mut child), ["start_of_child"]);

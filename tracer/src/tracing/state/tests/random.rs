@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use super::world::{FILES, World};
 use crate::model::snapshot::{Level, MallocState};
 use crate::tracing::settings::Plan;
-use crate::tracing::state::{Origin, Ticket};
+use crate::tracing::state::{Origin, PendingReadings};
 
 #[derive(Clone, Debug)]
 enum Action {
@@ -58,7 +58,7 @@ fn plan(level: Level) -> Plan {
     Plan { level, follow_forks: true, ..Plan::default() }
 }
 
-fn act(world: &mut World, action: Action, tickets: &mut Vec<Ticket>) {
+fn act(world: &mut World, action: Action, tickets: &mut Vec<PendingReadings>) {
     match action {
         Action::DropEvents(drops) => world.drops_events = drops,
         Action::SkipRuns => world.step(|traced, _| traced.on_runs_skipped(1)),
@@ -81,8 +81,8 @@ fn act(world: &mut World, action: Action, tickets: &mut Vec<Ticket>) {
         Action::Fork => {
             // The test goes on with the child.
             world.deliver_events();
-            let birth = world.traced.on_fork(8, false).expect("forks are followed");
-            *world = world.child(birth);
+            let start = world.traced.on_fork(8, false).expect("forks are followed");
+            *world = world.child(start);
             tickets.clear();
         }
         Action::DoJob(_) | Action::DeliverOutcome(_) => {}

@@ -24,7 +24,7 @@ use crate::tracing::jobs::{
 };
 use crate::tracing::module::Module;
 use crate::tracing::settings::{Calibration, Config, Depth, Plan, RiskyReturnProbes, Settings};
-use crate::tracing::state::{Birth, Effect, Now, Origin, Step, Traced};
+use crate::tracing::state::{Effect, Now, Origin, Step, TraceStart, Traced};
 
 pub const PID: u32 = 7;
 /// Every program starts with the first of these mapped. All but the last are allocators.
@@ -89,16 +89,16 @@ fn code_page(file: usize) -> u64 {
 
 impl World {
     pub fn new(plan: Plan, origin: Origin) -> Self {
-        Self::born(Birth::new(plan, origin, origin == Origin::Exec), origin == Origin::Exec)
+        Self::born(TraceStart::new(plan, origin, origin == Origin::Exec), origin == Origin::Exec)
     }
 
     /// The world of a forked child, which has what this process has now.
-    pub fn child(&self, birth: Birth) -> Self {
+    pub fn child(&self, start: TraceStart) -> Self {
         let (pages, mapped, nanos) = (self.pages.clone(), self.mapped, self.nanos);
-        Self { pages, mapped, nanos, ..Self::born(birth, self.held) }
+        Self { pages, mapped, nanos, ..Self::born(start, self.held) }
     }
 
-    fn born(birth: Birth, held: bool) -> Self {
+    fn born(start: TraceStart, held: bool) -> Self {
         thread_local!(static MODULES: Vec<Arc<Module>> = (0..FILES.len()).map(module).collect());
         let (config, risky_return_probes) = (Config::default(), RiskyReturnProbes::Warn);
         let settings = Arc::new(Settings {
@@ -108,7 +108,7 @@ impl World {
             mapping_call_nanos: 0.0,
         });
         let mut world = Self {
-            traced: Traced::new(&Step::new(Now::default(), Book::default()), PID, birth, settings),
+            traced: Traced::new(&Step::new(Now::default(), Book::default()), PID, start, settings),
             book: Book::default(),
             nanos: 0,
             pages: BTreeSet::new(),

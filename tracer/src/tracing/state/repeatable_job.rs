@@ -2,14 +2,14 @@
 
 /// Runs are numbered from 1.
 #[derive(Default)]
-pub struct Demand {
+pub struct RepeatableJob {
     wanted: u64,
     started: u64,
     finished: u64,
     is_stalled: bool,
 }
 
-impl Demand {
+impl RepeatableJob {
     /// Asks for a run that has yet to start, and returns its number.
     pub fn want(&mut self) -> u64 {
         self.wanted = self.started + 1;
@@ -50,15 +50,15 @@ impl Demand {
 mod tests {
     #[test]
     fn a_run_that_has_begun_is_too_old_for_a_later_wish() {
-        let mut demand = super::Demand::default();
-        let first = demand.want();
-        assert!(demand.start());
-        let second = demand.want();
-        assert!(!demand.start());
-        demand.finish();
-        assert_eq!((demand.is_over(first), demand.is_over(second)), (true, false));
-        assert!(demand.start());
-        demand.finish();
-        assert!(demand.is_over(second) && !demand.start());
+        let mut job = super::RepeatableJob::default();
+        let first = job.want();
+        assert!(job.start());
+        let second = job.want();
+        assert!(!job.start());
+        job.finish();
+        assert_eq!((job.is_over(first), job.is_over(second)), (true, false));
+        assert!(job.start());
+        job.finish();
+        assert!(job.is_over(second) && !job.start());
     }
 }

@@ -13,14 +13,14 @@ use super::map::Map;
 
 const BYTES: usize = PROCESSES as usize * size_of::<Book>();
 
-pub struct Shelf {
+pub struct BookMap {
     processes: Map<u32, u32>,
     address: usize,
     /// Oldest first, so that a probe still running for a slot's last user has long finished.
     free: Mutex<VecDeque<u32>>,
 }
 
-impl Shelf {
+impl BookMap {
     pub fn new(processes: Map<u32, u32>, books: BorrowedFd) -> Result<Arc<Self>> {
         let (access, fd) = (libc::PROT_READ | libc::PROT_WRITE, books.as_raw_fd());
         // SAFETY: a new mapping, at an address of the kernel's choice.
@@ -39,7 +39,7 @@ impl Shelf {
         let index = self.free.lock().unwrap().pop_front();
         let index =
             index.with_context(|| format!("cannot trace more than {PROCESSES} processes"))?;
-        let slot = BookSlot { shelf: self.clone(), index, pid };
+        let slot = BookSlot { book_map: self.clone(), index, pid };
         let controls =
             Controls { ledger, process: ledger, epoch: ledger << 32, ..Controls::default() };
         // SAFETY: no process is listed with this slot yet.
@@ -49,23 +49,23 @@ impl Shelf {
     }
 }
 
-impl Drop for Shelf {
+impl Drop for BookMap {
     fn drop(&mut self) {
-        // SAFETY: every slot holds the shelf, so none is left.
+        // SAFETY: every slot holds the map, so none is left.
         unsafe { libc::munmap(self.address as *mut _, BYTES) };
     }
 }
 
 /// The kernel watches the process until this is dropped.
 pub struct BookSlot {
-    shelf: Arc<Shelf>,
+    book_map: Arc<BookMap>,
     index: u32,
     pid: u32,
 }
 
 impl BookSlot {
     fn book(&self) -> *mut Book {
-        (self.shelf.address as *mut Book).wrapping_add(self.index as usize)
+        (self.book_map.address as *mut Book).wrapping_add(self.index as usize)
     }
 
     /// Each word is whole; the kernel may change others meanwhile.
@@ -103,8 +103,8 @@ impl Drop for BookSlot {
     fn drop(&mut self) {
         // The kernel has struck off a process that ended, and its pid may be another's by now.
         if self.read().end & ENDED == 0 {
-            self.shelf.processes.remove(self.pid);
+            self.book_map.processes.remove(self.pid);
         }
-        self.shelf.free.lock().unwrap().push_back(self.index);
+        self.book_map.free.lock().unwrap().push_back(self.index);
     }
 }
