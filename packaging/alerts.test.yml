@@ -57,6 +57,20 @@ tests:
             exp_annotations: { summary: nmt-trace on a cannot save snapshots; see its log }
       - { eval_time: 50m, alertname: NmtOomKill }
 
+  - name: a new leak does not bring back an old one
+    interval: 1m
+    input_series:
+      - { series: 'nmt_investigations_total{instance="a", outcome="leak"}', values: 1x100 2x20 }
+      - { series: 'nmt_leak_bytes_per_hour{instance="a", service="old", frame="f"}', values: 1024x120 }
+      - { series: 'nmt_leak_bytes_per_hour{instance="a", service="new", frame="g"}', values: _x101 2048x20 }
+    alert_rule_test:
+      - eval_time: 110m
+        alertname: NmtLeakFound
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, service: new, frame: g }
+            exp_annotations:
+              summary: "A leak was found on a in new: g, 2kiB an hour; its snapshot is in the state directory"
+
   - name: a daemon that is down is told from other targets
     interval: 1m
     input_series:

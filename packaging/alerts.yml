@@ -21,7 +21,8 @@ groups:
       - alert: NmtLeakFound
         # A daemon of an earlier version counts leaks, but does not name them.
         expr: |
-          nmt_leak_bytes_per_hour and on (job, instance) increase(nmt_investigations_total{outcome="leak"}[30m]) > 0
+          (nmt_leak_bytes_per_hour unless nmt_leak_bytes_per_hour == nmt_leak_bytes_per_hour offset 30m)
+            and on (job, instance) increase(nmt_investigations_total{outcome="leak"}[30m]) > 0
           or on (job, instance) increase(nmt_investigations_total{outcome="leak"}[30m]) > 0
         labels:
           severity: warning

@@ -111,8 +111,10 @@ fn bursts_come_and_go_while_threads_allocate_and_leave_the_code_as_it_was() {
     // An emulated guest has time for few bursts.
     let mut trace =
         Trace::attach(subject.pid(), &["--level=detail", "--budget=20%", "--interval=2s"]);
-    let books = wait_for(&mut trace, "a burst", |it| it["bursts"]["count"].as_u64() >= Some(1));
-    assert!(books.of("churn", "malloc.allocations") > 0);
+    wait_for(&mut trace, "a burst that saw calls", |books| {
+        let calls = books.category("churn").and_then(|it| it["malloc"]["allocations"].as_u64());
+        books["bursts"]["count"].as_u64() >= Some(1) && calls > Some(0)
+    });
     trace.stop();
     assert_eq!(subject.step(), "clean");
 }

@@ -2,6 +2,8 @@
 
 #[path = "fleet/late_scrape.rs"]
 mod late_scrape;
+#[path = "fleet/mocks.rs"]
+mod mocks;
 #[path = "fleet/secured.rs"]
 mod secured;
 

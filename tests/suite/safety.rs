@@ -61,12 +61,13 @@ fn the_tracer_can_be_killed_at_any_moment_of_an_attach_or_a_detach() {
     let attaching = started.elapsed();
     trace.stop();
     let detaching = started.elapsed() - attaching;
+    let mut left_probed = 0;
     for sixth in 0..6 {
         let trace = Trace::spawn(nmt_trace().args(["--pid", &subject.pid().to_string()]));
         std::thread::sleep(attaching * (sixth + 1) / 6);
         trace.process.signal(libc::SIGKILL);
         assert_eq!(trace.wait().status.signal(), Some(libc::SIGKILL));
-        assert_eq!(subject.step(), "clean");
+        left_probed += u32::from(!is_clean_or_gets_so(&mut subject));
     }
     for third in 0..3 {
         let trace = Trace::attach(subject.pid(), &[]);
@@ -74,8 +75,20 @@ fn the_tracer_can_be_killed_at_any_moment_of_an_attach_or_a_detach() {
         std::thread::sleep(detaching * third / 3);
         trace.process.signal(libc::SIGKILL);
         trace.wait();
+        left_probed += u32::from(!is_clean_or_gets_so(&mut subject));
+    }
+    assert!(left_probed <= 2, "{left_probed} of 9 kills left breakpoints");
+}
+
+/// A kill in the instant in which the kernel writes to the target leaves a breakpoint there. The
+/// target must live on, and the next trace must clear it. Returns whether there was none.
+fn is_clean_or_gets_so(subject: &mut Subject) -> bool {
+    let was_clean = subject.step() == "clean";
+    if !was_clean {
+        Trace::attach(subject.pid(), &[]).stop();
         assert_eq!(subject.step(), "clean");
     }
+    was_clean
 }
 
 #[test]

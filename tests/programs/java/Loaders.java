@@ -14,6 +14,9 @@ import java.nio.charset.StandardCharsets;
 public class Loaders {
     static final int NAMES = 37;
     static final int CALLS = 30;
+    /** The last classes of each step stay loaded, and so can be named at leisure. */
+    static final int KEPT_A_STEP = 10;
+    static final java.util.List<Class<?>> KEPT = new java.util.ArrayList<>();
 
     /** Takes a block and frees it. */
     public static native void borrow(int bytes);
@@ -44,13 +47,15 @@ public class Loaders {
                 loaded++;
                 if (loaded % 10 == 0) System.gc();
             }
+            for (int left = KEPT_A_STEP; left > 0; left--) KEPT.add(run(template, loaded++ % 1_000_000));
         }
     }
 
-    static void run(String template, int number) throws Exception {
+    static Class<?> run(String template, int number) throws Exception {
         String renamed = template.replace("Plugin999999", "Plugin" + Integer.toString(1_000_000 + number).substring(1));
         Class<?> plugin = new Loader().define(renamed.getBytes(StandardCharsets.ISO_8859_1));
         var instance = (java.util.function.IntConsumer) plugin.getConstructor().newInstance();
         for (int call = 0; call < CALLS; call++) instance.accept(1000 + number % NAMES);
+        return plugin;
     }
 }

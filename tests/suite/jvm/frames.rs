@@ -174,8 +174,13 @@ fn a_storm_of_class_loaders_gives_no_wrong_name_and_no_growth() {
             }
         }
         assert_eq!(all, u64::from(loaded) * 30, "JDK {}", jdk.version);
-        // A class may be gone before its name is read, but not all of them.
-        assert!(named > all / 10, "JDK {}: {named} of {all} blocks have a name", jdk.version);
+        // Any other class may be gone before its name is read. Compiled code may be, too.
+        let of_kept_classes = STEPS * 10 * 30;
+        assert!(
+            named >= of_kept_classes / 2,
+            "JDK {}: {named} of {all} blocks have a name",
+            jdk.version
+        );
         println!("JDK {}: {loaded} classes, {named} of {all} named, {resident:?}", jdk.version);
         if seconds >= 60 {
             assert!(resident[3] < resident[1] + resident[1] / 10, "the tracer grew: {resident:?}");

@@ -29,7 +29,10 @@ fn parse<T: clap::Args>(text: &str, mut words: Vec<OsString>) -> Result<T> {
     let given = command.clone().try_get_matches_from(&words)?;
     for (key, value) in text.parse::<Table>()? {
         let long = key.replace('_', "-");
-        let option = command.get_arguments().find(|option| option.get_long() == Some(&long));
+        let is_named = |option: &&Arg| {
+            option.get_long_and_visible_aliases().is_some_and(|it| it.contains(&long.as_str()))
+        };
+        let option = command.get_arguments().find(is_named);
         let Some(option) = option.filter(|_| long != "config") else {
             bail!("unknown key {key:?}: the keys are the options in `nmt-trace daemon --help`");
         };
@@ -76,7 +79,7 @@ mod tests {
     struct Options {
         #[command(flatten)]
         selector: Selector,
-        #[arg(long, default_value_t = 1)]
+        #[arg(long, visible_alias = "blocks", default_value_t = 1)]
         max_blocks: u32,
     }
 
@@ -89,7 +92,8 @@ mod tests {
         let expected = options("", "--comm café* --comm=-sh --pid 1,2 --max-blocks 5").unwrap();
         let file = "comm = ['café*', '-sh']\npid = [1, 2]\nall = false\nmax-blocks = 5\n";
         let from_windows = format!("\u{feff}{}", file.replace('\n', "\r\n\t"));
-        for file in [file, &from_windows, &file.replace("max-blocks", "max_blocks")] {
+        let [underscore, alias] = ["max_blocks", "blocks"].map(|it| file.replace("max-blocks", it));
+        for file in [file, &from_windows, &underscore, &alias] {
             assert_eq!(options(file, "").unwrap(), expected);
         }
     }

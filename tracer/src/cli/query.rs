@@ -66,7 +66,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         }
         Verb::Diff { .. } if view.brief => return Err(misuse("a diff has no --brief form")),
         Verb::Census { pid } => {
-            let mut output = args.output.open()?;
+            let mut output = args.output.open()?.in_view(view);
             let mut now = client.snapshot(Some(pid), true)?;
             // It is taken here, where it costs the daemon no memory and can show its progress.
             let interrupt = Interrupt::listen(None)?;

@@ -23,7 +23,10 @@ pub struct Archive {
 impl Archive {
     /// Gives `watch` the incidents of earlier runs.
     pub fn new(store: Store, watch: Arc<Watch>) -> Self {
-        watch.state().incidents = Incidents::from_lines(&store.read_incidents());
+        match store.read_incidents() {
+            Ok(lines) => watch.state().incidents = Incidents::from_lines(&lines),
+            Err(error) => log::warn!("earlier incidents are not listed: {error:#}"),
+        }
         Self { store: Arc::new(Mutex::new(store)), watch }
     }
 
@@ -46,8 +49,12 @@ impl Archive {
                 }
             }
         }
-        let lines = self.watch.state().incidents.to_lines();
-        if let Err(error) = store.write_incidents(&lines) {
+        let mut all = self.watch.state().incidents.clone();
+        let merged = |saved: &[u8]| {
+            all.merge(Incidents::from_lines(saved));
+            all.to_lines()
+        };
+        if let Err(error) = store.update_incidents(merged) {
             log::warn!("the latest incidents may not outlast a restart: {error:#}");
         }
     }

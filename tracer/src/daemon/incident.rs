@@ -1,6 +1,7 @@
 //! What the daemon has found and seen die.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{HashSet, VecDeque};
 use std::fmt;
 use std::path::PathBuf;
 
@@ -72,10 +73,14 @@ impl Incident {
         matches!(self.kind, IncidentKind::Oom | IncidentKind::Signal | IncidentKind::Exit)
     }
 
+    /// The same after a restart.
+    pub(crate) fn stable_name(&self) -> &str {
+        self.workload.as_ref().unwrap_or(&self.service)
+    }
+
     /// When, what and where, on one line.
     pub(crate) fn heading(&self) -> String {
-        let (at, name) =
-            (self.at.strftime("%FT%TZ"), self.workload.as_ref().unwrap_or(&self.service));
+        let (at, name) = (self.at.strftime("%FT%TZ"), self.stable_name());
         printable(&format!("{at}  {}  {name}", self.kind))
     }
 }
@@ -125,8 +130,24 @@ impl Incidents {
 
     pub fn add(&mut self, incident: Incident) {
         self.0.push_front(incident);
-        if self.0.len() > MAX_INCIDENTS {
-            self.0.remove(self.0.iter().rposition(|it| it.routine).unwrap_or(MAX_INCIDENTS));
+        self.trim();
+    }
+
+    /// Adds those of `other` that it lacks.
+    pub fn merge(&mut self, other: Self) {
+        let key = |it: &Incident| (it.at, it.pid, it.text.clone());
+        let known = HashSet::<_>::from_iter(self.0.iter().map(key));
+        let before = self.0.len();
+        self.0.extend(other.0.into_iter().filter(|it| !known.contains(&key(it))));
+        if self.0.len() != before {
+            self.0.make_contiguous().sort_by_key(|it| Reverse(it.at));
+            self.trim();
+        }
+    }
+
+    fn trim(&mut self) {
+        while self.0.len() > MAX_INCIDENTS {
+            self.0.remove(self.0.iter().rposition(|it| it.routine).unwrap_or(self.0.len() - 1));
         }
     }
 
@@ -144,6 +165,18 @@ impl Incidents {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_merge_keeps_the_incidents_of_another_daemon_and_doubles_none() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let of = |seconds: [i64; 2]| {
+            let new = |it| Incident::new(at(it), IncidentKind::Oom, &Process::default(), "");
+            Incidents(seconds.map(new).into())
+        };
+        let mut ours = of([3, 1]);
+        ours.merge(Incidents::from_lines(of([2, 1]).to_lines().as_bytes()));
+        assert_eq!(Vec::from_iter(ours.iter().map(|it| it.at)), [3, 2, 1].map(at));
+    }
 
     #[test]
     fn routine_stops_never_displace_a_leak_and_damage_costs_one_line() {

@@ -209,18 +209,19 @@ fn judge(process: &mut Process, cut_short: Option<String>) -> Finding {
     if let Some(leak) = found.filter(|it| it.basis == Basis::Census) {
         return Finding::Leak(format!("that a census shows: {}", leak.text.trim_end_matches('.')));
     }
+    // A leak may well kill its process before the time is up.
+    if let Some(leak) = found.filter(|_| !frozen || cut_short.is_none()) {
+        let rate = leak.bytes_per_hour.map(|rate| format!("of {} an hour ", human(rate)));
+        let category = leak.category.as_deref().unwrap_or(builtin::UNKNOWN);
+        let place = leak.frame.as_deref().map_or_else(|| format!("in {category}"), place_of_frame);
+        return Finding::Leak(rate.unwrap_or_default() + &place);
+    }
     if let Some(why) = cut_short {
         let mappings =
             sites.iter().filter(|site| site.kind == SiteKind::Mmap && !site.stack.is_empty());
         let largest = mappings.max_by_key(|site| site.usage.mmap.committed);
         let hint = largest.map(|site| format!("; most new mappings were made {}", place(site)));
         return Finding::NoVerdict(why + &hint.unwrap_or_default());
-    }
-    if let Some(leak) = found {
-        let rate = leak.bytes_per_hour.map(|rate| format!("of {} an hour ", human(rate)));
-        let category = leak.category.as_deref().unwrap_or(builtin::UNKNOWN);
-        let place = leak.frame.as_deref().map_or_else(|| format!("in {category}"), place_of_frame);
-        return Finding::Leak(rate.unwrap_or_default() + &place);
     }
     let growth = process.findings.iter().flatten().find(|it| it.kind == FindingKind::Unexplained);
     let unexplained =
@@ -326,6 +327,7 @@ mod tests {
         process.findings = Some(crate::model::findings::find(&process));
         let logged = judge(&mut process, None).to_string();
         assert_eq!(logged, "a leak of 2.0KB an hour in app::cache::put (app)");
+        assert_eq!(judge(&mut process, Some("the process ended".into())).to_string(), logged);
     }
 
     #[test]

@@ -93,12 +93,20 @@ impl Store {
     }
 
     /// Empty if there is no such file yet.
-    pub fn read_incidents(&self) -> Vec<u8> {
-        fs::read(self.dir.join(INCIDENTS)).unwrap_or_default()
+    pub fn read_incidents(&self) -> Result<Vec<u8>> {
+        let path = self.dir.join(INCIDENTS);
+        match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            read => read.with_context(|| format!("cannot read {}", path.display())),
+        }
     }
 
-    pub fn write_incidents(&self, lines: &str) -> Result<()> {
-        self.write(INCIDENTS, lines.as_bytes()).map(drop)
+    /// Replaces the saved lines by what `update` makes of them. Another daemon may share the file.
+    pub fn update_incidents(&self, update: impl FnOnce(&[u8]) -> String) -> Result<()> {
+        self.create_dir()?;
+        let directory = fs::File::open(&self.dir)?;
+        directory.lock()?;
+        self.write(INCIDENTS, update(&self.read_incidents()?).as_bytes()).map(drop)
     }
 
     /// The file appears whole, or not at all.

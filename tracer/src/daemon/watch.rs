@@ -1,7 +1,7 @@
 //! The watched processes: what the servers, the scanner and the growth monitor share.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -130,8 +130,9 @@ impl Watch {
 
     /// The last day's incidents, and the workloads of the services in `snapshot`.
     pub fn recent(&self, snapshot: &Snapshot) -> Recent {
+        let running = snapshot.processes.iter().map(|it| (it.pid, placement::service(it)));
         let state = self.state();
-        let mut recent = Recent::of(&state.incidents, snapshot.taken_at);
+        let mut recent = Recent::of(&state.incidents, &running.collect(), snapshot.taken_at);
         recent.workloads.extend(snapshot.processes.iter().filter_map(|process| {
             let workload = state.processes.get(&process.pid)?.workload.as_ref()?;
             Some((label(placement::service(process)), label(workload)))
@@ -214,7 +215,9 @@ impl Watch {
                 self.read_resident(0, OVERVIEW_READING_TIME);
                 let depth = Depth { resident_max_age: Duration::MAX, sites, history: false };
                 let mut snapshot = self.tracer.snapshot(None, depth)?;
-                snapshot.processes.retain(|process| !process.exited);
+                // One that is still being attached would not yet know the owners of new mappings.
+                let ready = HashSet::<u32>::from_iter(self.pids());
+                snapshot.processes.retain(|it| !it.exited && ready.contains(&it.pid));
                 snapshot.processes.iter_mut().for_each(|process| process.regions = None);
                 Snapshot { host_memory: host_memory(), ..snapshot }
             }

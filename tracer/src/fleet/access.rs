@@ -39,6 +39,10 @@ impl Access {
         Ok(trusted.iter().map(|it| Certificate::from_der(it).to_owned()).into())
     }
 
+    pub(super) fn has_own_headers(&self) -> bool {
+        !self.header.is_empty()
+    }
+
     /// `user` is the `USER:PASSWORD` of the URL. No error repeats a value, which may be a secret.
     pub(super) fn headers(&self, user: Option<&str>) -> Result<HeaderMap> {
         let mut headers = HeaderMap::new();

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
+use ureq::RequestBuilder;
 use ureq::config::RedirectAuthHeaders;
 use ureq::http::{HeaderMap, Uri};
 use ureq::tls::TlsConfig;
@@ -13,6 +14,9 @@ use super::access::Access;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: u64 = 256 << 20;
+const MAX_REDIRECTS: u32 = 10;
+/// A longer one may not fit a proxy's limit on URLs once it is encoded, so it is posted.
+const LONGEST_QUERY_IN_URL: usize = 2000;
 
 pub struct Prometheus {
     agent: ureq::Agent,
@@ -94,8 +98,15 @@ impl Prometheus {
             !has_port || authority.port().is_some(),
             "the URL's port is not a number; percent-encode any password in it"
         );
+        let has_later_host = url.split('?').next().is_some_and(|it| it.contains('@'));
+        ensure!(
+            !(has_port && user.is_none() && has_later_host),
+            "the URL has an @ after its host; percent-encode any password in it"
+        );
         let config = ureq::Agent::config_builder()
             .timeout_global(Some(TIMEOUT))
+            // Unlike `Authorization`, a `--header` would follow a redirect to any host.
+            .max_redirects(if access.has_own_headers() { 0 } else { MAX_REDIRECTS })
             .redirect_auth_headers(RedirectAuthHeaders::SameHost)
             .tls_config(TlsConfig::builder().root_certs(access.roots()?).build());
         Ok(Self {
@@ -126,16 +137,16 @@ impl Prometheus {
 
     fn call(&self, route: &str, parameters: &[(&str, &str)]) -> Result<Vec<Series>> {
         let name = &self.name;
-        let mut request = self.agent.get(format!("{name}/api/v1/{route}"));
-        for (name, value) in &self.headers {
-            request = request.header(name, value);
-        }
-        let mut response =
-            request.query_pairs(parameters.iter().copied()).call().map_err(|error| {
-                let is_untrusted = error.to_string().contains("UnknownIssuer");
-                let remedy = if is_untrusted { "; name its CA with --ca-file" } else { "" };
-                anyhow!("cannot reach Prometheus at {name}: {error}{remedy}")
-            })?;
+        let (url, pairs) = (format!("{name}/api/v1/{route}"), parameters.iter().copied());
+        let sent = match parameters.iter().all(|(_, value)| value.len() <= LONGEST_QUERY_IN_URL) {
+            true => self.with_headers(self.agent.get(url)).query_pairs(pairs).call(),
+            false => self.with_headers(self.agent.post(url)).send_form(pairs),
+        };
+        let mut response = sent.map_err(|error| {
+            let is_untrusted = error.to_string().contains("UnknownIssuer");
+            let remedy = if is_untrusted { "; name its CA with --ca-file" } else { "" };
+            anyhow!("cannot reach Prometheus at {name}: {error}{remedy}")
+        })?;
         let status = response.status();
         let body = (response.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec())
             .map_err(|error| anyhow!("cannot read the answer of Prometheus at {name}: {error}"))?;
@@ -154,8 +165,17 @@ impl Prometheus {
                     "{name} answered {status}: give a user and password as https://USER:PASSWORD@HOST, or use --token-file"
                 )
             }
+            _ if status.is_redirection() => {
+                bail!(
+                    "{name} redirects (HTTP {status}), and this request must not follow: give the final URL"
+                )
+            }
             _ => bail!("{name} did not answer as Prometheus does (HTTP {status})"),
         }
+    }
+
+    fn with_headers<Body>(&self, request: RequestBuilder<Body>) -> RequestBuilder<Body> {
+        self.headers.iter().fold(request, |request, (name, value)| request.header(name, value))
     }
 }
 
@@ -173,7 +193,11 @@ mod tests {
             assert_eq!(Prometheus::new(url).unwrap().name, name);
         }
         assert!(Prometheus::new("ftp://localhost").is_err());
-        for url in ["https://me:sec/ret@localhost", "https://me:sec#ret@localhost"] {
+        for url in [
+            "https://me:sec/ret@localhost",
+            "https://me:sec#ret@localhost",
+            "https://me:2024/sec@localhost",
+        ] {
             let refusal = Prometheus::new(url).err().unwrap().to_string();
             assert!(refusal.contains("percent-encode") && !refusal.contains("sec"), "{refusal}");
         }

@@ -46,8 +46,14 @@ impl Services {
         if !self.have_workloads {
             return own;
         }
-        let workloads =
-            copy(&self.with_own_labels(WORKLOADS, offset), "exported_workload", "workload");
+        let at = |offset| {
+            copy(&self.with_own_labels(WORKLOADS, offset), "exported_workload", "workload")
+        };
+        // Before an upgrade the daemon named no workloads, and both ends must have the same name.
+        let workloads = match offset {
+            "" => at(""),
+            _ => format!("({} or {SAME_SERVICE} {})", at(""), at(offset)),
+        };
         let joined = format!("{own} * {SAME_SERVICE} group_left (workload) {workloads}");
         // Two replicas on one host must still differ in some label.
         let named = copy(&copy(&joined, "service", "nmt_replica"), "workload", "service");

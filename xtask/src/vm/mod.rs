@@ -23,7 +23,7 @@ const SUITES: &[(&str, &str)] = &[
     ("call_sites", "every_shape_of_frame inlined_calls_after another_has_taken_its_place"),
     ("command_line", "guest_ failure_is_passed_on 32_bit"),
     ("daemon_guest", "--test-threads=1"),
-    ("leaks", "survival_size_classes a_live_diff"),
+    ("leaks", "--test-threads=1 survival_size_classes a_live_diff"),
     ("mapping_probes", ""),
     (
         "processes",

@@ -17,7 +17,8 @@ pub fn fault_nanos(book: &Book) -> u64 {
 }
 
 pub struct Meter {
-    began: u64,
+    /// When probes were last about to be placed, or else the tracing began, and the cost by then.
+    began: (u64, u64),
     mapping_call_nanos: f64,
     calibration: Calibration,
     /// The time of each recent reading, and the cost up to then.
@@ -27,7 +28,7 @@ pub struct Meter {
 impl Meter {
     pub fn new(now: u64, mapping_call_nanos: f64) -> Self {
         let (calibration, recent) = Default::default();
-        Self { began: now, mapping_call_nanos, calibration, recent }
+        Self { began: (now, 0), mapping_call_nanos, calibration, recent }
     }
 
     pub fn total(&self, now: u64, book: &Book) -> Cost {
@@ -37,17 +38,19 @@ impl Meter {
             + stepped as f64 * self.calibration.stepped_nanos
             + book.calls_started as f64 * self.mapping_call_nanos;
         let cpu_nanos = hits as u64 + fault_nanos(book) + sum(|it| it.walk_nanos);
+        let (since, before) = self.began;
         Cost {
             probe_hits: quick + stepped + book.calls_started,
             cpu_nanos,
-            share_of_core: cpu_nanos as f64 / (now - self.began).max(1) as f64,
+            share_of_core: cpu_nanos.saturating_sub(before) as f64 / (now - since).max(1) as f64,
         }
     }
 
     /// For when probes are about to be placed.
     pub fn restart_window(&mut self, now: u64, book: &Book, calibration: Calibration) {
         self.calibration = calibration;
-        self.recent = [(now, self.total(now, book).cpu_nanos)].into();
+        self.began = (now, self.total(now, book).cpu_nanos);
+        self.recent = [self.began].into();
     }
 
     /// The share of one core over the last second. A budget that is spent sooner shows sooner.
@@ -59,5 +62,19 @@ impl Meter {
         }
         let (since, before) = self.recent[0];
         nanos.saturating_sub(before) as f64 / (now - since).max(WINDOW_NANOS) as f64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_watch_without_probes_does_not_dilute_their_share() {
+        const WEEK: u64 = 7 * 86_400 * WINDOW_NANOS;
+        let (mut meter, mut book) = (Meter::new(0, 0.0), Book::default());
+        meter.restart_window(WEEK, &book, Calibration::default());
+        book.work[0].walk_nanos = WINDOW_NANOS;
+        assert_eq!(meter.total(WEEK + 4 * WINDOW_NANOS, &book).share_of_core, 0.25);
     }
 }

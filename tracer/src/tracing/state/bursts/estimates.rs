@@ -34,6 +34,8 @@ pub struct Evidence<'a> {
     pub now: u64,
     /// What the heap's pages gained in that time.
     pub growth: f64,
+    /// The part of `growth` that was measured. The rest is extrapolated.
+    pub measured_share: f64,
     /// The size of the allocator's mappings, which the figures cannot exceed.
     pub heap_bytes: u64,
 }
@@ -66,7 +68,8 @@ impl Evidence<'_> {
             sites.extend(self.counted(runs, &faults.samples, Scale(1.0, 1.0, most)));
         }
 
-        let to_growth = scale_to(growth, &mut blocks, self.coverage);
+        let to_growth = scale_to(growth, &mut blocks, self.coverage)
+            .map(|scale| Scale(scale * self.measured_share, scale, scale));
         if let Some(faults) = faults.filter(|_| to_growth.is_none()) {
             sites.extend(self.first_to_write(faults, growth));
         }
@@ -119,7 +122,7 @@ impl Evidence<'_> {
 }
 
 /// None if the heap has not grown, or not by an amount that these samples could stand for.
-fn scale_to(growth: f64, all: &mut Sites, coverage: &Coverage) -> Option<Scale> {
+fn scale_to(growth: f64, all: &mut Sites, coverage: &Coverage) -> Option<f64> {
     let kept = || all.values().filter(|it| it.estimate.keeps_blocks());
     let together = kept().map(|it| it.estimate).reduce(Estimate::plus)?;
     let (bytes, variance) =
@@ -135,5 +138,5 @@ fn scale_to(growth: f64, all: &mut Sites, coverage: &Coverage) -> Option<Scale> 
         it.estimate.survivors.fills_new_pages = !it.in_old_pages;
         it.estimate.gains_for().is_some()
     });
-    (chief_gains || together.gains_for().is_some()).then_some(Scale::exactly(scale))
+    (chief_gains || together.gains_for().is_some()).then_some(scale)
 }

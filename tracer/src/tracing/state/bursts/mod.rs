@@ -1,4 +1,4 @@
-//! ProbeControl malloc in bursts, for a process that allocates too fast for its budget.
+//! Tracing malloc in bursts, for a process that allocates too fast for its budget.
 //!
 //! The blocks that outlive a burst are the samples. They are followed by reading the process, and
 //! `estimates` turns those that stay into figures. docs/budget.md gives the method.
@@ -222,6 +222,7 @@ impl Bursts {
             during: began..began + self.coverage.duration(),
             now: self.now,
             growth: self.growth.in_time(self.coverage.duration()),
+            measured_share: self.growth.measured_share_of(self.coverage.duration()),
             heap_bytes,
         };
         let (sites, scaled_to_growth) = evidence.sites();

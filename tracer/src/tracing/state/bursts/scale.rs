@@ -82,6 +82,12 @@ impl HeapGrowth {
         self.0.get_or_insert([reading; 2])[1] = reading;
     }
 
+    /// How much of a time lay between the two readings.
+    pub fn measured_share_of(&self, nanos: u64) -> f64 {
+        let between = self.0.map_or(0, |[first, last]| last.0 - first.0);
+        (between as f64 / nanos.max(1) as f64).min(1.0)
+    }
+
     /// At the pace seen so far. Older mappings that proved to be the allocator's are no growth.
     pub fn in_time(&self, nanos: u64) -> f64 {
         let Some([first, last]) = self.0 else { return 0.0 };
