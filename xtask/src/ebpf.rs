@@ -74,6 +74,8 @@ fn cargo_for_bpf(subcommand: &str) -> Result<Command> {
         "-Ctarget-cpu=v3",
         "-Cdebuginfo=2",
         "-Clink-arg=--btf",
+        // With that expansion, even a small `memset` or `memmove` is a call that loops over bytes.
+        "-Clink-arg=--disable-expand-memcpy-in-order",
     ];
     // The object names its source files, and must not depend on where they were.
     let remap = |from: &Path, to: &str| format!("--remap-path-prefix={}={to}", from.display());
