@@ -12,7 +12,7 @@ use crate::maps::{BLOCK_COUNT, BLOCKS, BLOCKS_FILLING, MORE_BLOCKS, element, ent
 const EEXIST: i32 = 17;
 
 /// Returns whether the block was there.
-#[inline(never)]
+#[inline(always)]
 pub fn take(key: u64, block: &mut Block) -> bool {
     if let Some(more) = MORE_BLOCKS.get(0)
         // SAFETY: the value is copied while the kernel keeps the entry.
@@ -30,7 +30,7 @@ pub fn take(key: u64, block: &mut Block) -> bool {
 }
 
 /// Returns whether the block was stored. `flags` are those of a map's update.
-#[inline(never)]
+#[inline(always)]
 pub fn insert(key: u64, block: &Block, flags: u64) -> bool {
     if let Some(more) = MORE_BLOCKS.get(0) {
         if entry(&BLOCKS, key).is_none() {

@@ -125,7 +125,7 @@ pub fn count(total: &mut Flow, flow: Flow) {
 }
 
 /// Returns the live bytes.
-#[inline(never)]
+#[inline(always)]
 fn grow(gauge: &mut Gauge, bytes: u64, count: u64) -> u64 {
     let count = atomic::add(&mut gauge.count, count);
     let bytes = atomic::add(&mut gauge.bytes, bytes);

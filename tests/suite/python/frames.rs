@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use nmt_trace_tests::{
     Books, MIB, PAGE, Program, Python, Subject, Trace, assert_near, eventually, proc_bytes,
-    stdout_of,
+    stdout_of, storm_seconds,
 };
 use serde_json::{Value, json};
 
@@ -177,18 +178,21 @@ fn wait_until_idle(pid: u32) {
 fn a_storm_of_code_fills_no_table_and_does_not_grow_the_tracer() {
     let mut subject = Subject::start(Python::system().subject("storm.py").args(["0", "250"]));
     let trace = Trace::attach(subject.pid(), &["--level", "detail", "--max-sites", "10000"]);
-    let mut resident_after = |functions: u32| {
-        for _ in 0..functions / 250 {
+    // Each half makes at least 15,000 functions.
+    let mut resident_after_half = || {
+        let end = Instant::now() + Duration::from_secs(storm_seconds() / 2);
+        for _ in (0..).take_while(|&step| step < 60 || Instant::now() < end) {
             subject.step();
             wait_until_idle(trace.process.pid());
         }
         proc_bytes(trace.process.pid(), "status", "RssAnon")
     };
-    let (warm, later) = (resident_after(15_000), resident_after(15_000));
+    let (warm, later) = (resident_after_half(), resident_after_half());
+    println!("{} functions, the tracer at {warm} and {later} bytes", subject.at);
     assert!(later < warm + 6 * MIB, "from {warm} to {later}");
     let books = trace.stop().books();
     books.assert_exact();
-    assert_eq!(kept_by_storm(&books), 30);
+    assert_eq!(kept_by_storm(&books), subject.at.parse::<usize>().unwrap().div_ceil(1000).min(101));
     let sites = list(&books["sites"]);
     assert!(sites.iter().any(|it| it["label"] == "no stack: code that has since gone"));
     let allocated = sites.iter().map(|it| number(&it["malloc"]["allocated_bytes"]));

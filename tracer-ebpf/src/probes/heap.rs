@@ -257,7 +257,7 @@ fn request(hit: Hit) -> (u64, u64) {
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn describe_new_block(book: &mut Book, thread: &mut Thread) {
     let (size, tag) = (thread.heap.size, core::mem::take(&mut thread.tag));
     thread.new_block.size = size;
@@ -312,7 +312,7 @@ fn finish(hit: Hit) -> Option<()> {
     Some(())
 }
 
-#[inline(never)]
+#[inline(always)]
 fn settle(book: &mut Book, thread: &mut Thread, result: u64) {
     let Thread { heap: call, old_block, new_block, .. } = thread;
     let address = if call.cookie.is(Call::PosixMemalign) {

@@ -96,7 +96,7 @@ fn check(case: &Case, books: &Books) -> Result<()> {
     let sites = books["sites"].as_array().into_iter().flatten().filter(is_deep);
     let pairs: u64 = sites.filter_map(|it| it["malloc"]["allocations"].as_u64()).sum();
     ensure!(
-        pairs >= (ROUNDS * PAIRS * 99 / 100) as u64,
+        pairs >= (ROUNDS * PAIRS) as u64,
         "{}: only {pairs} pairs have their frames",
         case.name
     );
