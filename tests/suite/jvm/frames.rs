@@ -45,7 +45,10 @@ fn keeping_sites(books: &Books) -> impl Iterator<Item = &Value> {
         "Java_shop_Stacks_mmap",
         "jdk.internal.misc.Unsafe.allocateMemory0",
     ];
-    let is_kept = |site: &&Value| ["libshop.so", "Other"].iter().any(|it| site["category"] == *it);
+    // A stripped libjvm's blocks have no tag.
+    let is_kept = |site: &&Value| {
+        ["libshop.so", "Other", "libjvm.so"].iter().any(|it| site["category"] == *it)
+    };
     sites(books).filter(is_kept).filter(move |site| {
         frames(site).iter().take(3).any(|frame| keeps.contains(&function(frame)))
     })
@@ -76,6 +79,17 @@ fn attach_to_stacks(jdk: &Jdk, options: &[&str]) -> Books {
     let books = trace.stop().books();
     assert_stacks(&format!("JDK {} {options:?}", jdk.version), &books, &subject.at);
     books
+}
+
+#[test]
+fn frames_need_no_symbols_in_libjvm() {
+    let jdk = Jdk::system();
+    let (mut subject, _directory) = start_stripped(&jdk, &jdk.shop(&["-Xbatch"], "Stacks"));
+    let trace = Trace::attach(subject.pid(), &DETAIL);
+    subject.step();
+    let report = trace.stop();
+    assert!(notices(&report).contains("stripped"), "{}", notices(&report));
+    assert_stacks("stripped", &report.books(), &subject.at);
 }
 
 #[test]

@@ -3,23 +3,15 @@
 use std::fs;
 use std::process::Command;
 
-use nmt_trace_tests::{Jdk, MIB, Program, Subject, Trace, stdout_of};
+use nmt_trace_tests::{Jdk, MIB, Program, Subject, Trace};
 
 use crate::*;
 
 #[test]
 fn a_stripped_libjvm_gives_what_it_can_and_says_what_is_missing() {
     let jdk = Jdk::system();
-    let directory = tempfile::tempdir().unwrap();
-    let (whole, stripped) =
-        (jdk.home.join("lib/server/libjvm.so"), directory.path().join("libjvm.so"));
-    stdout_of(Command::new("strip").arg("-o").args([&stripped, &whole]));
-    // The JVM finds its home from the library's path, so only a private mount can swap the file.
     let java = jdk.subject(&[NMT_ON, G1], &["idle", "classes=100,direct=5"]);
-    let mut contained = Command::new("unshare");
-    contained.args(["--mount", "sh", "-c", r#"mount --bind "$0" "$1" && shift && exec "$@""#]);
-    contained.args([&stripped, &whole]).arg(java.get_program()).args(java.get_args());
-    let mut subject = Subject::start(&mut contained);
+    let (mut subject, _directory) = start_stripped(&jdk, &java);
     let mut trace = Trace::watch(subject.pid(), &["--java-heap"]);
     subject.step();
     let (jcmd, report) = (jdk.jcmd(subject.pid()), trace.now());

@@ -7,7 +7,10 @@ mod frames;
 mod java_heap;
 mod limits;
 
+use std::process::Command;
+
 use nmt_trace_tests::{Jdk, NmtReport, Report, Subject, nmt_trace, stdout_of};
+use tempfile::TempDir;
 
 const NMT_ON: &str = "-XX:NativeMemoryTracking=summary";
 const G1: &str = "-XX:+UseG1GC";
@@ -25,6 +28,19 @@ fn setups() -> Vec<(&'static Jdk, &'static str)> {
         setups.extend(collectors.iter().map(|&collector| (jdk, collector)));
     }
     setups
+}
+
+/// Runs `java` with a stripped libjvm, which lies in the directory that is returned.
+fn start_stripped(jdk: &Jdk, java: &Command) -> (Subject, TempDir) {
+    let directory = tempfile::tempdir().unwrap();
+    let (whole, stripped) =
+        (jdk.home.join("lib/server/libjvm.so"), directory.path().join("libjvm.so"));
+    stdout_of(Command::new("strip").arg("-o").args([&stripped, &whole]));
+    // The JVM finds its home from the library's path, so only a private mount can swap the file.
+    let mut contained = Command::new("unshare");
+    contained.args(["--mount", "sh", "-c", r#"mount --bind "$0" "$1" && shift && exec "$@""#]);
+    contained.args([&stripped, &whole]).arg(java.get_program()).args(java.get_args());
+    (Subject::start(&mut contained), directory)
 }
 
 /// The JVM's pid, and the bytes that its main thread has allocated.
