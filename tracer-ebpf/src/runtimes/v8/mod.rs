@@ -88,12 +88,12 @@ fn is_stub(mark: u64, layout: &Layout) -> bool {
 fn visit_function(thread: &mut Thread) -> Visit {
     let (state, pc) = (&mut thread.v8, thread.walk.registers.pc);
     // The interpreter's frames point to their bytecode, which is as good as their function.
-    let (shared, place_key) = if pc == state.interpreter_pc {
+    let (closure, place_key) = if pc == state.interpreter_pc {
         (0, mix(state.fixed.bytecode, state.fixed.bytecode_offset))
     } else {
-        (shared_of(state), pc)
+        (state.fixed.function, pc)
     };
-    let key = mix(mix(state.salt, place_key), shared);
+    let key = mix(mix(state.salt, place_key), closure);
     if let Some((value, detail)) = recent::recall(key, state.moment) {
         return push(thread, value, detail);
     }

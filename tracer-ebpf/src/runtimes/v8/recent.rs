@@ -1,7 +1,8 @@
 //! Frames that were read a moment ago, which spares a loop that allocates most of its reads.
 //!
-//! They are known by the addresses of functions and their code. For one of those to become another
-//! function's takes a full collection and then a compilation, which is far longer than a moment.
+//! They are known by the address of their code. For that to become another function's takes a full
+//! collection and then a compilation, which is far longer than a moment. In the few built-ins that run
+//! any function, the closure's address tells them apart, and its reuse takes two collections.
 
 use tracer_common::limits::FRAME_CACHE_BITS;
 use tracer_common::owner::mix;
