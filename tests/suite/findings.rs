@@ -206,7 +206,12 @@ fn workers_that_leak_alike_share_one_finding_on_one_screen() {
 #[test]
 fn a_glance_says_where_the_memory_is_and_that_it_has_no_verdict() {
     let subject = Service { file: "cases.c", case: "full_cache" }.start(1);
-    let brief =
-        stdout_of(nmt_trace().args(["why", &subject.pid().to_string(), "--duration", "0s"]));
+    let why = |options: &[&str]| {
+        let pid = subject.pid().to_string();
+        stdout_of(nmt_trace().args(["why", &pid, "--duration", "0s"]).args(options))
+    };
+    let snapshot: Value = why(&["--format", "json"]).parse().unwrap();
+    assert_eq!(snapshot["processes"][0]["level"], "maps", "it needs no probe");
+    let brief = why(&[]);
     assert!(brief.contains("Resident: glibc's heap 3") && brief.contains("No verdict"), "{brief}");
 }

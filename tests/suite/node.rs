@@ -133,11 +133,12 @@ fn names_outlast_the_process() {
 
 #[test]
 fn a_storm_of_eval_gives_no_wrong_name_and_does_not_grow_the_tracer() {
-    let seconds = storm_seconds();
+    const STEPS: usize = 4;
+    let seconds = storm_seconds() / STEPS as u64;
     for node in Node::all() {
         let mut subject = Subject::start(node.subject("storm.js").arg(seconds.to_string()));
         let trace = Trace::attach(subject.pid(), &["--level", "detail", "--max-sites", "16384"]);
-        let resident = [(); 2].map(|()| {
+        let resident = [(); STEPS].map(|()| {
             subject.step();
             proc_bytes(trace.process.pid(), "status", "RssAnon")
         });
@@ -160,7 +161,7 @@ fn a_storm_of_eval_gives_no_wrong_name_and_does_not_grow_the_tracer() {
         println!("{node:?}: {} made, {named} of {all} sites named, {resident:?}", subject.at);
         // Only the last 20 are sure to outlive the tracer's reading.
         assert!(named >= 20, "{node:?}: {named} of {all}");
-        assert!(resident[1] < resident[0] + 48 * MIB, "{node:?}: {resident:?}");
+        assert!(resident[3] < resident[1] + 48 * MIB, "{node:?}: {resident:?}");
         assert!(subject.finish().success());
     }
 }

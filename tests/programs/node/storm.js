@@ -1,5 +1,5 @@
-// Makes and drops functions for as many seconds as its argument says. Each one's name tells the
-// size of its block and its line, so that a frame with another function's name stands out.
+// Makes and drops functions for as many seconds a step as its argument says. Each one's name tells
+// the size of its block and its line, so that a frame with another function's name stands out.
 'use strict';
 const { checkpoint, collect } = require('./subject.js');
 
@@ -20,7 +20,7 @@ function makeAndRun() {
 
 /** @param {number} seconds */
 function storm(seconds) {
-  const least = number + 150;
+  const least = number + 100;
   for (const end = Date.now() + seconds * 1000; Date.now() < end || number < least; ) {
     makeAndRun();
     if (number % 100 === 0) collect();
@@ -31,7 +31,7 @@ function storm(seconds) {
 
 collect();
 checkpoint('ready');
-for (const share of [1 / 3, 2 / 3]) {
-  storm(Number(process.argv[2]) * share);
+for (;;) {
+  storm(Number(process.argv[2]));
   checkpoint(String(number));
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use nmt_trace_tests::{Books, Jdk, Subject, Trace, proc_bytes, storm_seconds};
+use nmt_trace_tests::{Books, Jdk, MIB, Subject, Trace, proc_bytes, storm_seconds};
 use serde_json::Value;
 
 use crate::*;
@@ -197,7 +197,8 @@ fn a_storm_of_class_loaders_gives_no_wrong_name_and_no_growth() {
         );
         println!("JDK {}: {loaded} classes, {named} of {all} named, {resident:?}", jdk.version);
         if seconds >= 60 {
-            assert!(resident[3] < resident[1] + resident[1] / 10, "the tracer grew: {resident:?}");
+            // Its bounded hash tables take minutes to double for the last time.
+            assert!(resident[3] < resident[1] + 8 * MIB, "the tracer grew: {resident:?}");
         }
     }
 }

@@ -15,7 +15,7 @@ use super::view::{OrderArgs, ViewArgs};
 use crate::tracing::RiskyReturnProbes;
 
 /// The options of the main command that `why` stands for, besides its own.
-const IMPLIED: &[&str] = &["--level", "detail", "--follow-forks", "--census"];
+const IMPLIED: &[&str] = &["--follow-forks", "--census"];
 /// Heaps that cannot be read in this time are sampled.
 const CENSUS_TIME: Duration = Duration::from_secs(10);
 
@@ -43,7 +43,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut target =
         OsString::from(args.pid.map_or("--cgroup=".into(), |pid| format!("--pid={pid}")));
     target.extend(args.cgroup.map(PathBuf::into_os_string));
-    let words = ["why".into(), target].into_iter().chain(IMPLIED.iter().map(OsString::from));
+    // A look at what is there now needs no probe in the process.
+    let level = if args.duration.is_zero() { "--level=maps" } else { "--level=detail" };
+    let words =
+        ["why".into(), target, level.into()].into_iter().chain(IMPLIED.iter().map(OsString::from));
     let matches =
         trace::Args::augment_args(clap::Command::new("why")).try_get_matches_from(words)?;
     let mut implied = trace::Args::from_arg_matches(&matches)?;
