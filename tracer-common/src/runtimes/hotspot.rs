@@ -210,3 +210,39 @@ impl JavaFrame {
         bytecode.wrapping_sub(first) & BYTECODE_MASK
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Of a method whose structs all lie at 0, with its class's name at 8 and its line table at 64.
+    fn fingerprint(name: &[u8; 16], line_table: &[u8; 16]) -> u64 {
+        const SYMBOL: u64 = 8;
+        let offsets = MethodOffsets {
+            size: 1,
+            class_name: 2,
+            bytecodes: 64,
+            symbol_mask: !0,
+            symbol_text: 8,
+            ..MethodOffsets::default()
+        };
+        let read = |address| match address {
+            1 => (64 + 16) / WORD,
+            2 => SYMBOL,
+            SYMBOL => 16,
+            _ => 0,
+        };
+        let hash_bytes = |address, length| {
+            let bytes = if address == 64 { line_table } else { name };
+            hash_words(bytes[..length as usize].iter().map(|&byte| byte.into()))
+        };
+        offsets.fingerprint(0, read, hash_bytes)
+    }
+
+    #[test]
+    fn methods_with_the_same_addresses_and_symbol_headers_differ_by_their_texts() {
+        let first = fingerprint(b"shop/Plugin00035", b"line table, old.");
+        assert_ne!(first, fingerprint(b"shop/Plugin00036", b"line table, old."));
+        assert_ne!(first, fingerprint(b"shop/Plugin00035", b"line table, new."));
+    }
+}
