@@ -49,6 +49,8 @@ pub(crate) struct Survivors {
     pub died: u64,
     /// The bursts saw blocks like these being freed, so reading them overstates how many live.
     pub is_replacing: bool,
+    /// Samples that lie in pages that the heap is known to have had before.
+    pub in_old_pages: u64,
     /// They lie in pages that the heap has gained, and could stand for most of those.
     pub fills_new_pages: bool,
 }
@@ -76,6 +78,7 @@ impl Estimate {
                 by_third: [0, 1, 2].map(|third| ours.by_third[third] + theirs.by_third[third]),
                 periods: ours.periods | theirs.periods,
                 died: ours.died + theirs.died,
+                in_old_pages: ours.in_old_pages + theirs.in_old_pages,
                 is_replacing: larger.survivors.is_replacing,
                 fills_new_pages: ours.fills_new_pages || theirs.fills_new_pages,
             },
@@ -94,7 +97,10 @@ impl Estimate {
     pub(crate) fn gains_for(&self) -> Option<Duration> {
         let Survivors { duration, reach, by_third: [oldest, middle, _], periods, .. } =
             self.survivors;
-        let has_enough = self.samples >= LEAST_SAMPLES && periods.count_ones() >= LEAST_PERIODS;
+        // A full cache stays in old pages, and it takes many samples to show that it replaces blocks.
+        let keeps_to_old_pages = 3 * self.survivors.in_old_pages >= 2 * self.samples;
+        let least = if keeps_to_old_pages { 2 * MANY_SAMPLES } else { LEAST_SAMPLES };
+        let has_enough = self.samples >= least && periods.count_ones() >= LEAST_PERIODS;
         let is_borne_out = self.survivors.fills_new_pages && periods.count_ones() >= 2;
         let is_shown = self.keeps_blocks()
             && (has_enough || is_borne_out)

@@ -59,6 +59,23 @@ mod tests {
     }
 
     #[test]
+    fn samples_that_mostly_lie_in_old_pages_must_be_many() {
+        let is_leak = |samples: u64, in_old_pages| {
+            let (duration, by_third) = (Duration::from_secs(60), [samples / 3; 3]);
+            let survivors = Survivors {
+                duration,
+                by_third,
+                periods: 0xff,
+                in_old_pages,
+                ..Survivors::default()
+            };
+            Estimate { samples, survivors, ..Estimate::default() }.judge(100).verdict
+                == Verdict::Leak
+        };
+        assert_eq!([is_leak(9, 7), is_leak(9, 5), is_leak(42, 42)], [false, true, true]);
+    }
+
+    #[test]
     fn a_cache_a_batch_and_a_few_samples_are_no_leak() {
         assert_eq!(verdict([9, 24, 67], 0xff_ffff, 220).0, Verdict::Steady);
         assert_eq!(verdict([80, 20, 1], 0x01_ffff, 0).0, Verdict::Steady);

@@ -109,7 +109,7 @@ impl Evidence<'_> {
     }
 
     fn held(&self, samples: &Samples, basis: Basis, during: Range<u64>) -> Sites {
-        let is_new = |address| self.faults.is_some_and(|it| it.is_new(address));
+        let is_new = |address| self.faults.filter(|it| it.is_on()).map(|it| it.is_new(address));
         Held::of(samples, basis, during, self.sizes, is_new)
     }
 
@@ -135,7 +135,7 @@ fn scale_to(growth: f64, all: &mut Sites, coverage: &Coverage) -> Option<f64> {
     }
     let chief = all.values_mut().find(|it| it.estimate.keeps_blocks() && it.bytes > bytes / 2.0);
     let chief_gains = chief.is_some_and(|it| {
-        it.estimate.survivors.fills_new_pages = !it.in_old_pages;
+        it.estimate.survivors.fills_new_pages = it.in_new_pages;
         it.estimate.gains_for().is_some()
     });
     (chief_gains || together.gains_for().is_some()).then_some(scale)

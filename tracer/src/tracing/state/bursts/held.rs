@@ -26,20 +26,20 @@ pub struct Held {
     /// The sum of the squares of each sample's `bytes`.
     pub variance: f64,
     seen_bytes: u64,
-    /// One of them lies where the heap was not seen to gain pages.
-    pub in_old_pages: bool,
+    /// All lie where the heap was seen to gain pages.
+    pub in_new_pages: bool,
     /// Without weights.
     by_class: HashMap<u32, f64>,
 }
 
 impl Held {
-    /// Of the samples that were taken `during` this time.
+    /// Of the samples that were taken `during` this time. `is_new` is None if faults are not watched.
     pub fn of(
         samples: &Samples,
         basis: Basis,
         during: Range<u64>,
         sizes: &SizeClasses,
-        is_new: impl Fn(u64) -> bool,
+        is_new: impl Fn(u64) -> Option<bool>,
     ) -> HashMap<Source, Self> {
         let duration = during.end.saturating_sub(during.start).max(1);
         let mut all = HashMap::<Source, Held>::new();
@@ -51,10 +51,12 @@ impl Held {
             // A block that was sure to be seen adds no error.
             held.variance += sample.bytes().powi(2) * (1.0 - blocks.recip());
             held.seen_bytes += sample.size;
-            held.in_old_pages |= !is_new(address);
+            let is_first = held.estimate.samples == 0;
+            held.in_new_pages = (is_first || held.in_new_pages) && is_new(address) == Some(true);
             *held.by_class.entry(sizes.class_of(sample.size)).or_default() += sample.copies;
             held.estimate.samples += 1;
             let survivors = &mut held.estimate.survivors;
+            survivors.in_old_pages += u64::from(is_new(address) == Some(false));
             let end = sample.born.saturating_sub(during.start);
             let start = end.saturating_sub(sample.span);
             let part = |at: f64, parts: u32| {
