@@ -27,12 +27,12 @@ fn the_mmap_lock_gives_the_figures_of_the_tracepoints() {
         while subject.at != "together" {
             subject.step();
             let [ours, theirs] = traces.each_mut().map(|trace| trace.now().books());
-            assert_eq!(ours.lost(), 0, "{}", ours["lost"]);
+            assert_eq!(ours.lost() + theirs.lost(), 0, "{} {}", ours["lost"], theirs["lost"]);
             ours.assert_balanced();
             // The two kinds of probe may order two threads' calls differently, and so their peaks.
             let fields = ["mmap.reserved", "mmap.committed", "mmap.peak_committed"];
             let fields = if subject.at == "together" { &fields[..2] } else { &fields };
-            assert_eq!(figures(&ours, fields), figures(&theirs, fields), "seed {seed}");
+            assert_eq!(figures(&ours, fields), figures(&theirs, fields), "{seed}, {}", subject.at);
             for name in ["random_mappings", "libfirst.so", "Shared Memory"] {
                 assert!(ours.of(name, "mmap.committed") > 0, "{name}");
             }

@@ -123,10 +123,6 @@ impl Mappings {
 
     pub fn apply(&mut self, kind: Kind, event: &Event) {
         self.space.apply(kind, event);
-        // The kernel side cannot measure a segment while another task holds the mmap lock.
-        if kind == Kind::ShmAttach && event.length == 0 {
-            self.doubt_events(1);
-        }
         if let Some(InFlight { events, .. }) = &mut self.in_flight {
             events.take_if(|it| it.len() == MOST_OVERLAPPING_EVENTS);
             events.iter_mut().for_each(|it| it.push((kind, *event)));
