@@ -133,7 +133,7 @@ impl Native {
 }
 
 /// The usable size of the glibc chunk at `address`, if it seems to be one in use and is not Python's.
-/// A mistake here only leads the search astray: the census asks for the names of real blocks alone.
+/// A mistake here inflates a container's bytes, but no class: those count real blocks alone.
 fn native_size(objects: &Objects, address: u64) -> Option<u64> {
     const IS_MAPPED: u64 = 2;
     let memory = &objects.memory;
@@ -141,8 +141,10 @@ fn native_size(objects: &Objects, address: u64) -> Option<u64> {
         .u64(address.checked_sub(8)?)
         .filter(|&it| (32..1 << 40).contains(&it) && it & 8 == 0)?;
     let chunk = header & !15;
+    // A heap at a low address is full of pointers that pass for sizes, so the next header must be one too.
+    let says_in_use = |next: u64| next < 1 << 40 && next & (8 | IS_MAPPED | 1) == 1;
     let size = match header & IS_MAPPED {
-        0 => (memory.u64(address + chunk - 8)? & 1 != 0).then_some(chunk - 8)?,
+        0 => says_in_use(memory.u64(address + chunk - 8)?).then_some(chunk - 8)?,
         _ => (address % 4096 == 16 && chunk.is_multiple_of(4096)).then_some(chunk - 16)?,
     };
     let head = memory.bytes(address, size.min(48) as usize)?;
