@@ -91,7 +91,7 @@ impl Layout {
         for (name, [old, new]) in rows.iter().take(self.top) {
             writeln!(out, "-{:>26} ({})", printable(name), self.sizes(*old, *new))?;
         }
-        self.min_interval(out, "categories", rows.len())
+        self.rest(out, "categories", rows.len())
     }
 
     fn processes(&self, out: &mut String, before: &[Process], now: &[Process]) -> fmt::Result {
@@ -131,10 +131,10 @@ impl Layout {
                 &printable(&name),
             ])?;
         }
-        self.min_interval(out, "processes", rows.len())
+        self.rest(out, "processes", rows.len())
     }
 
-    fn min_interval(&self, out: &mut String, what: &str, rows: usize) -> fmt::Result {
+    fn rest(&self, out: &mut String, what: &str, rows: usize) -> fmt::Result {
         match rows.saturating_sub(self.top) {
             0 => Ok(()),
             more => writeln!(out, "(more {what} #{more}; --top lists them)"),
