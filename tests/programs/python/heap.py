@@ -1,4 +1,4 @@
-"""Fills containers of every kind, and prints Python's own figures for its heap as JSON."""
+"""Fills containers of every kind and waits. Then prints Python's own figures of that moment as JSON."""
 
 import collections
 import functools
@@ -33,16 +33,23 @@ def square(number: int) -> int:
     return number * number
 
 
-def own_figures() -> dict[str, object]:
-    gc.collect()
-    counts = collections.Counter(map(type, gc.get_objects()))
+def wait_with_statistics() -> str:
+    """Waits right after taking them: reading them first could open another arena."""
     with tempfile.TemporaryFile("w+") as text:
         stderr = os.dup(2)
         os.dup2(text.fileno(), 2)
         sys._debugmallocstats()
         os.dup2(stderr, 2)
+        os.write(1, b"ready\n")
+        os.read(0, 1)
         text.seek(0)
-        stats = text.read()
+        return text.read()
+
+
+def own_figures() -> dict[str, object]:
+    gc.collect()
+    counts = collections.Counter(map(type, gc.get_objects()))
+    stats = wait_with_statistics()
 
     def figure(label: str) -> int:
         found = re.findall(label + r"[^=]*= *([\d,]+)", stats)

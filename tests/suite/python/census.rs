@@ -15,8 +15,8 @@ pub fn census_of(pid: u32) -> Value {
 
 /// The census of `heap.py`, and its own figures.
 fn take(command: &mut Command) -> (Value, Value) {
-    let subject = Subject::start(command);
-    (census_of(subject.pid()), serde_json::from_str(&subject.at).unwrap())
+    let mut subject = Subject::start(command);
+    (census_of(subject.pid()), serde_json::from_str(subject.step()).unwrap())
 }
 
 #[track_caller]
