@@ -71,7 +71,7 @@ impl Evidence<'_> {
         let to_growth = scale_to(growth, &mut blocks, self.coverage)
             .map(|scale| Scale(scale * self.measured_share, scale, scale));
         if let Some(faults) = faults.filter(|_| to_growth.is_none()) {
-            sites.extend(self.first_to_write(faults, growth));
+            sites.extend(self.first_to_write(faults, growth, &blocks));
         }
         let of_faults: u64 = sites.iter().filter_map(|it| it.usage.malloc.bytes).sum();
         let believed = blocks.values().filter(|it| !it.estimate.survivors.is_replacing);
@@ -84,11 +84,21 @@ impl Evidence<'_> {
     }
 
     /// The site that first wrote to most of the new pages, where that is fair evidence: each page
-    /// has blocks of one size, and the bursts would have caught small ones.
-    fn first_to_write(&self, faults: &Faults, growth: f64) -> Option<Counted<'static>> {
+    /// has blocks of one size, and the bursts would have caught small ones but hold too few.
+    pub fn first_to_write(
+        &self,
+        faults: &Faults,
+        growth: f64,
+        blocks: &Sites,
+    ) -> Option<Counted<'static>> {
         let Scale(_, _, most) = self.coverage.scale_by_time();
         let small_samples = growth / SMALL_BLOCK * self.coverage.traced_share() / most;
         if self.sizes.has_headers || growth < LEAST_GROWTH || small_samples < 3.0 {
+            return None;
+        }
+        // They count before they have a verdict, and even if they seem to replace older ones.
+        let small = blocks.values().filter(|it| it.bytes <= it.blocks * SMALL_BLOCK);
+        if small.map(|it| it.footprint).sum::<f64>() * most > growth / 4.0 {
             return None;
         }
         let pages = self.held(&faults.pages, Basis::Faults, faults.since..self.now);

@@ -121,6 +121,37 @@ fn a_site_that_keeps_few_of_its_blocks_is_believed_only_as_the_main_cause_of_gro
 }
 
 #[test]
+fn the_first_writer_of_new_pages_is_not_named_if_small_blocks_could_fill_them() {
+    const GROWTH: f64 = 4096e3;
+    let mut coverage = Coverage::default();
+    coverage.add(Round { nanos: SECOND, gap: 3 * SECOND, cost: SECOND / 4 }, 1, 10_000, 1);
+    let mut faults = Faults::default();
+    for page in 0..100 {
+        let (size, copies, weight, state) = (4096, 10.0, 1.0, Reading::confirmed());
+        faults.pages.add(page * size, Sample { size, copies, weight, state, ..sample() });
+    }
+    let evidence = Evidence {
+        samples: &Samples::new(false),
+        sizes: &SizeClasses::new(false),
+        coverage: &coverage,
+        faults: Some(&faults),
+        during: 0..4 * SECOND,
+        now: 4 * SECOND,
+        growth: GROWTH,
+        measured_share: 1.0,
+        heap_bytes: u64::MAX,
+    };
+    let is_named_beside = |size: f64, bytes: f64| {
+        let mut held = held::Held::default();
+        (held.bytes, held.footprint, held.blocks) = (bytes, bytes, bytes / size);
+        let blocks = HashMap::from([((Owner::ALLOCATOR, 2), held)]);
+        evidence.first_to_write(&faults, GROWTH, &blocks).is_some()
+    };
+    assert!(!is_named_beside(64.0, GROWTH / 3.0));
+    assert!(is_named_beside(64.0, GROWTH / 100.0) && is_named_beside(3000.0, GROWTH / 3.0));
+}
+
+#[test]
 fn time_gives_a_range_for_the_scale_and_an_unbroken_trace_needs_none() {
     let scale = |gap, cost| {
         let mut coverage = Coverage::default();
