@@ -208,16 +208,18 @@ fn an_unknown_version_gives_native_frames_and_a_notice() {
 #[test]
 fn the_census_labels_the_heap_with_the_size_that_v8_gives_it() {
     for node in Node::all() {
-        let subject = Subject::start(&mut node.subject("heap.js"));
+        // Otherwise pages that V8 no longer counts may be waiting for a thread to unmap them.
+        let mut command = node.subject_with(&["--single-threaded-gc"], "heap.js");
+        let mut subject = Subject::start(&mut command);
         let report = Trace::attach(subject.pid(), &["--level", "maps", "--census"]).stop();
-        let (census, truth) = (&report.books()["census"], &subject.at);
-        let truth: Value = serde_json::from_str(truth).unwrap();
+        let census = &report.books()["census"];
         let heap = census["heaps"].as_array().unwrap().iter().find(|it| it["kind"] == "v8");
         let resident = heap.unwrap()["resident"].as_u64().unwrap();
-        // A collection just after V8's reading can touch more of the young generation.
-        let [touched, mapped] =
-            ["total_physical_size", "total_heap_size"].map(|it| truth[it].as_u64().unwrap());
-        assert!((touched / 20 * 19..=mapped).contains(&resident), "{node:?}: {resident}, {truth}");
+        // Printing the first reading can start a collection, so the census lies between two.
+        let touched = |line: &str| line.parse::<u64>().unwrap();
+        let (before, after) = (touched(&subject.at), touched(subject.step()));
+        let range = before.min(after) / 100 * 97..=before.max(after) / 100 * 103;
+        assert!(range.contains(&resident), "{node:?}: {resident} is not in {range:?}");
         assert!(!report.stdout.contains("a secret"));
     }
 }
