@@ -8,9 +8,13 @@ use nmt_trace_tests::{
 use serde_json::Value;
 
 /// A large budget gathers the samples in a short time.
-fn watch(pid: u32, more: &[&str]) -> Trace {
-    let options = ["--level=detail", "--budget=25%", "--age-unit=500ms", "--interval=1s"];
-    Trace::attach(pid, &[&options, more].concat())
+const LARGE_BUDGET: &str = "--budget=25%";
+/// Under this one, even a subject that gets little of a core is mostly without probes.
+const SMALL_BUDGET: &str = "--budget=12%";
+
+fn watch(pid: u32, budget: &[&str]) -> Trace {
+    let options = ["--level=detail", "--age-unit=500ms", "--interval=1s"];
+    Trace::attach(pid, &[&options, budget].concat())
 }
 
 #[track_caller]
@@ -36,7 +40,7 @@ fn first_leak(trace: &mut Trace, line: u64) -> Books {
 fn a_leak_of_small_blocks_is_named_under_each_allocator() {
     for (name, library) in ALLOCATORS {
         let mut busy = Busy::start("leak_64", library);
-        let mut trace = watch(busy.0.pid(), &["--max-overhead=25%"]);
+        let mut trace = watch(busy.0.pid(), &[LARGE_BUDGET, "--max-overhead=25%"]);
         let books = first_leak(&mut trace, Busy::leaking_line());
         assert_eq!((&books["level"], books.lost()), (&"detail".into(), 0), "{name}");
         let leak = leaks(&books)[0];
@@ -57,7 +61,8 @@ fn a_leak_of_small_blocks_is_named_under_each_allocator() {
 #[test]
 fn rare_large_blocks_are_named_by_their_page_faults_and_the_old_cache_is_not() {
     let mut busy = Busy::start("beside_old_cache", "");
-    let mut trace = watch(busy.0.pid(), &[]);
+    // Faults are the evidence only while the probes are in for under half of the time.
+    let mut trace = watch(busy.0.pid(), &[SMALL_BUDGET]);
     let before = busy.progress().leaked_bytes;
     wait_for(&mut trace, "enough to compare", |books| {
         let is_innocent = |it: &&Value| it["frame"]["line"] != Busy::leaking_line();
@@ -78,7 +83,7 @@ fn rare_large_blocks_are_named_by_their_page_faults_and_the_old_cache_is_not() {
 fn a_full_cache_is_not_accused_though_its_blocks_all_read_the_same() {
     for (case, library) in [("no_leak", 0), ("same_bytes_no_leak", 0), ("same_bytes_no_leak", 1)] {
         let busy = Busy::start(case, ALLOCATORS[library].1);
-        wait_for(&mut watch(busy.0.pid(), &[]), "many bursts", |books| {
+        wait_for(&mut watch(busy.0.pid(), &[LARGE_BUDGET]), "many bursts", |books| {
             assert!(leaks(books).is_empty(), "{case}, {library}: {}", books["findings"]);
             books["bursts"]["count"].as_u64() > Some(50)
         });
@@ -89,7 +94,7 @@ fn a_full_cache_is_not_accused_though_its_blocks_all_read_the_same() {
 fn bursts_name_a_line_of_python() {
     let mut python = Command::new("/usr/bin/python3");
     let mut subject = Subject::start(python.arg("-B").arg(Program::source("verdicts/busy.py")));
-    let mut trace = watch(subject.pid(), &[]);
+    let mut trace = watch(subject.pid(), &[SMALL_BUDGET]);
     subject.resume();
     first_leak(&mut trace, Service { file: "busy.py", case: "every request" }.culprit_line());
 }
