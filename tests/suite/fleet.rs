@@ -1,7 +1,5 @@
 //! Three daemons and a real Prometheus; and the files that we ship for both.
 
-#[path = "fleet/late_scrape.rs"]
-mod late_scrape;
 #[path = "fleet/mocks.rs"]
 mod mocks;
 #[path = "fleet/secured.rs"]

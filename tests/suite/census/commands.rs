@@ -54,6 +54,9 @@ fn the_daemon_takes_one_on_request_and_when_it_investigates() {
         text.lines().find(|line| line.ends_with("4008-byte blocks")).unwrap_or(&text),
         &["#5000"],
     );
+    let brief = daemon.query(&format!("{pid} census --brief"));
+    assert_has(&brief, &["What the heaps hold", "4008-byte blocks"]);
+    assert!(!brief.contains("Native Memory Tracking:"), "{brief}");
 
     subject.resume();
     let (_, books) = daemon.saved("investigated");
