@@ -59,6 +59,12 @@ fn a_leak_of_small_blocks_is_named_under_each_allocator() {
 }
 
 #[test]
+fn a_line_that_churns_blocks_of_the_leaked_size_is_not_accused_of_the_new_pages() {
+    let busy = Busy::start("leak_2048", "libtcmalloc_minimal.so.4");
+    first_leak(&mut watch(busy.0.pid(), &[SMALL_BUDGET]), Busy::leaking_line());
+}
+
+#[test]
 fn rare_large_blocks_are_named_by_their_page_faults_and_the_old_cache_is_not() {
     let mut busy = Busy::start("beside_old_cache", "");
     // Faults are the evidence only while the probes are in for under half of the time.

@@ -22,7 +22,7 @@ static struct {
 } const *chosen, CASES[] = {
     {"leak_64", 64, 0, 1},         {"leak_3000", 3000, 0, 1},  {"leak_70000", 70000, 0, 1},
     {"no_leak", 0, 0, 1},          {"same_bytes", 200, 1, 1},  {"same_bytes_no_leak", 0, 1, 1},
-    {"beside_old_cache", 70000, 0, 500}, {"rewritten", 200, 0, 1, 1},
+    {"beside_old_cache", 70000, 0, 500}, {"rewritten", 200, 0, 1, 1}, {"leak_2048", 2048, 0, 1},
 };
 
 static volatile uint64_t requests, leaked, stalled;

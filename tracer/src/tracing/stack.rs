@@ -57,6 +57,13 @@ impl Stack {
         is_known.then(|| *self.identity.get_or_init(|| self.hash_names()))
     }
 
+    /// Whether it passes through the function in which `other` ends, by way of the same callers.
+    pub fn has_callers_of(&self, other: &Self) -> bool {
+        let callers = Vec::from_iter(other.with_calls().skip(1));
+        let Some(inner) = self.frames.len().checked_sub(callers.len()) else { return false };
+        !callers.is_empty() && self.with_calls().skip(inner).eq(callers)
+    }
+
     fn hash_names(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         self.complete.hash(&mut hasher);
@@ -85,4 +92,17 @@ pub enum Location {
     /// A return address in code that no file backs.
     Generated(u64),
     Runtime(FrameKind),
+}
+
+impl PartialEq for Location {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::File(file, at), Self::File(other, other_at)) => {
+                Arc::ptr_eq(file, other) && at == other_at
+            }
+            (Self::Generated(address), Self::Generated(other)) => address == other,
+            (Self::Runtime(kind), Self::Runtime(other)) => kind == other,
+            _ => false,
+        }
+    }
 }

@@ -208,7 +208,7 @@ impl Program {
     }
 
     pub fn estimates(&self) -> Option<Estimates> {
-        Some(self.shown_bursts()?.estimates(self.allocator_bytes()))
+        Some(self.shown_bursts()?.estimates(self.allocator_bytes(), &self.stacks))
     }
 
     /// Whether the process has been found, and can be read.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use tracer_common::limits::PAGES_IN_A_RUN;
 
@@ -14,6 +15,7 @@ use crate::model::address_space::PAGE;
 use crate::model::estimate::Estimate;
 use crate::model::finding::Basis;
 use crate::model::regions::Source;
+use crate::tracing::stack::Stack;
 use crate::tracing::state::counted::Counted;
 
 const LEAST_GROWTH: f64 = (1 << 20) as f64;
@@ -26,6 +28,8 @@ const SMALL_BLOCK: f64 = 256.0;
 
 pub struct Evidence<'a> {
     pub samples: &'a Samples,
+    /// By site number.
+    pub stacks: &'a HashMap<u64, Arc<Stack>>,
     pub sizes: &'a SizeClasses,
     pub coverage: &'a Coverage,
     pub faults: Option<&'a Faults>,
@@ -107,9 +111,17 @@ impl Evidence<'_> {
         let scale = growth / (all * self.share_of_time(faults));
         let (source, chief) = pages.into_iter().find(|(_, it)| it.bytes > 0.7 * all)?;
         let site = &faults.pages.sites[&source];
-        (0.7..1.3)
-            .contains(&scale)
+        ((0.7..1.3).contains(&scale) && !self.allocates_more_than(source, 2.0 * growth))
             .then(|| chief.counted(source, site, Scale::exactly(scale), self.heap_bytes))
+    }
+
+    /// Whether the bursts saw the code of a page fault allocate that much. Code that churns blocks of
+    /// one size takes the allocator's new pages first, whoever leaks blocks of that size.
+    fn allocates_more_than(&self, writer: Source, bytes: f64) -> bool {
+        let Some(fault) = self.stacks.get(&writer.1) else { return false };
+        let is_writer = |number| self.stacks.get(number).is_some_and(|it| fault.has_callers_of(it));
+        let sites = self.samples.sites.iter().filter(|(source, _)| is_writer(&source.1));
+        sites.map(|(_, site)| site.allocated.0).sum::<f64>() > bytes
     }
 
     /// The faults are watched for a little longer than the bursts stand for.

@@ -14,6 +14,7 @@ mod sizes;
 mod tests;
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use tracer_common::book::Loss;
@@ -35,6 +36,7 @@ use crate::model::address_space::site_number;
 use crate::model::estimate;
 use crate::model::regions::{Regions, Source};
 use crate::tracing::jobs::{BlockContents, BlockToRead, Job};
+use crate::tracing::stack::Stack;
 
 /// Of one site in one round. The rest are stood for by these.
 const MOST_NEW_SAMPLES: usize = 64;
@@ -212,10 +214,11 @@ impl Bursts {
     }
 
     /// `heap_bytes` is the size of the allocator's mappings.
-    pub fn estimates(&self, heap_bytes: u64) -> Estimates {
+    pub fn estimates(&self, heap_bytes: u64, stacks: &HashMap<u64, Arc<Stack>>) -> Estimates {
         let (began, since) = self.began;
         let evidence = Evidence {
             samples: &self.samples,
+            stacks,
             sizes: &self.sizes,
             coverage: &self.coverage,
             faults: self.faults.as_ref(),

@@ -1,4 +1,5 @@
 use super::*;
+use crate::tracing::stack::Location;
 
 const SECOND: u64 = 1_000_000_000;
 const SITE: Source = (Owner::ALLOCATOR, 1);
@@ -120,9 +121,17 @@ fn a_site_that_keeps_few_of_its_blocks_is_believed_only_as_the_main_cause_of_gro
     assert!(!is_believed(30e6, true) && !is_believed(1e5, false));
 }
 
-#[test]
-fn the_first_writer_of_new_pages_is_not_named_if_small_blocks_could_fill_them() {
-    const GROWTH: f64 = 4096e3;
+const GROWTH: f64 = 4096e3;
+
+/// Whether the one site that wrote to all new pages is named, beside one that the bursts saw.
+/// That one has these return addresses, has allocated so many bytes, and holds blocks of a size.
+fn names_first_writer(frames: &[u64], allocated: f64, (size, bytes): (f64, f64)) -> bool {
+    let other = (Owner::ALLOCATOR, 2);
+    let stack = |frames: &[u64]| {
+        Arc::new(Stack::new(true, frames.iter().copied().map(Location::Generated).collect()))
+    };
+    let mut samples = Samples::new(false);
+    samples.site(other).allocated.0 = allocated;
     let mut coverage = Coverage::default();
     coverage.add(Round { nanos: SECOND, gap: 3 * SECOND, cost: SECOND / 4 }, 1, 10_000, 1);
     let mut faults = Faults::default();
@@ -131,7 +140,8 @@ fn the_first_writer_of_new_pages_is_not_named_if_small_blocks_could_fill_them() 
         faults.pages.add(page * size, Sample { size, copies, weight, state, ..sample() });
     }
     let evidence = Evidence {
-        samples: &Samples::new(false),
+        samples: &samples,
+        stacks: &HashMap::from([(SITE.1, stack(&[1, 2, 3, 4])), (other.1, stack(frames))]),
         sizes: &SizeClasses::new(false),
         coverage: &coverage,
         faults: Some(&faults),
@@ -141,14 +151,25 @@ fn the_first_writer_of_new_pages_is_not_named_if_small_blocks_could_fill_them() 
         measured_share: 1.0,
         heap_bytes: u64::MAX,
     };
-    let is_named_beside = |size: f64, bytes: f64| {
-        let mut held = held::Held::default();
-        (held.bytes, held.footprint, held.blocks) = (bytes, bytes, bytes / size);
-        let blocks = HashMap::from([((Owner::ALLOCATOR, 2), held)]);
-        evidence.first_to_write(&faults, GROWTH, &blocks).is_some()
-    };
-    assert!(!is_named_beside(64.0, GROWTH / 3.0));
-    assert!(is_named_beside(64.0, GROWTH / 100.0) && is_named_beside(3000.0, GROWTH / 3.0));
+    let mut held = held::Held::default();
+    (held.bytes, held.footprint, held.blocks) = (bytes, bytes, bytes / size);
+    evidence.first_to_write(&faults, GROWTH, &HashMap::from([(other, held)])).is_some()
+}
+
+#[test]
+fn the_first_writer_of_new_pages_is_not_named_if_small_blocks_could_fill_them() {
+    let is_named = |size, bytes| names_first_writer(&[9, 8, 4], bytes, (size, bytes));
+    assert!(!is_named(64.0, GROWTH / 3.0));
+    assert!(is_named(64.0, GROWTH / 100.0) && is_named(3000.0, GROWTH / 3.0));
+}
+
+#[test]
+fn the_first_writer_of_new_pages_is_not_named_if_it_churns() {
+    let is_named = |frames, allocated| names_first_writer(frames, allocated, (3000.0, 0.0));
+    assert!(!is_named(&[2, 3, 4], 100.0 * GROWTH), "the allocator writes for it");
+    assert!(!is_named(&[9, 3, 4], 100.0 * GROWTH), "it writes after the call");
+    assert!(is_named(&[9, 3, 4], GROWTH), "it keeps all that it allocates");
+    assert!(is_named(&[9, 8, 4], 100.0 * GROWTH), "other code churns");
 }
 
 #[test]
