@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::version::PageOffsets;
 use crate::process::Mapping;
-use crate::process::memory::Memory;
+use crate::process::memory::{Memory, PAGE};
 
 /// The size of an ordinary page. That of a large object is longer, and starts at such a multiple too.
 pub const PAGE_BYTES: u64 = 256 << 10;
@@ -24,7 +24,9 @@ pub fn page_at(memory: &dyn Memory, offsets: &PageOffsets, start: u64) -> Option
     let area = field(offsets.area_start)?;
     (start + 1..start + LONGEST_HEADER).contains(&area).then_some(())?;
     let end = start + field(offsets.size).filter(|&size| size <= LONGEST_PAGE)?;
-    (area..=end).contains(&field(offsets.area_end)?).then_some(())?;
+    // In a heap at a low address, a list of pointers passes for all of the above.
+    let last_part = area.max(end.saturating_sub(PAGE_BYTES))..=end;
+    (end.is_multiple_of(PAGE) && last_part.contains(&field(offsets.area_end)?)).then_some(())?;
     Some(Page { range: start..end, heap: field(offsets.heap)? })
 }
 

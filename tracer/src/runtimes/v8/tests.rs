@@ -7,7 +7,7 @@ use tracer_common::runtimes::v8::{Identity, Place, call_check, pack, unpack};
 
 use super::heap::{Heap, WEAK};
 use super::namer::Namer;
-use super::pages::{PAGE_BYTES, pages_in};
+use super::pages::{PAGE_BYTES, page_at, pages_in};
 use super::tables::{self, Position};
 use super::translation::{self, InterpretedFrame};
 use super::version::{Constants, KNOWN, Types, Version};
@@ -181,6 +181,17 @@ fn pages_are_found_among_other_memory() {
     let mapping = Mapping { range, accessible: true, ..Mapping::default() };
     let pages = pages_in(&fake.memory, &fake.version.offsets.page, &[mapping], || true);
     assert_eq!(pages, std::slice::from_ref(&(PAGE_AT..PAGE_AT + PAGE_BYTES)));
+}
+
+#[test]
+fn a_list_of_pointers_in_a_heap_at_a_low_address_is_no_page() {
+    const START: u64 = 0x7e8_0000;
+    let mut memory = FakeMemory::default();
+    memory.map(START..START + PAGE_BYTES);
+    for first in [0x1c0, 0x1000] {
+        memory.write_words(START, &[0, 48, 96, 144, 192].map(|it| START + first + it));
+        assert!(page_at(&memory, &KNOWN[0].page, START).is_none(), "{first:#x}");
+    }
 }
 
 #[test]
