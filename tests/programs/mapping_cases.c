@@ -37,6 +37,17 @@ static void half_protected(void) {
     CHECK(mprotect(base, 30 * PAGE, WRITABLE));
 }
 
+/* Unless the kernel overcommits without limit, it refuses both calls, but only after a split. */
+static void commit_too_much(void) {
+    size_t size = (size_t)8 << 40;
+    char *base = map(NULL, 2 * size, PROT_NONE);
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+    int granted = mmap(base + size, size, WRITABLE, flags, -1, 0) != MAP_FAILED;
+    granted += !mprotect(base, size, WRITABLE);
+    CHECK(!munmap(base, 2 * size));
+    checkpoint("%zu", granted * size);
+}
+
 static void remap(void) {
     char *small = map_raw[0](NULL, MIB);
     char *large = mremap(small, MIB, 64 * MIB, MREMAP_MAYMOVE);
@@ -47,6 +58,29 @@ static void remap(void) {
     CHECK(!shmctl(segment, IPC_RMID, NULL) && shared != (void *)-1);
     checkpoint("attached");
     CHECK(!shmdt(shared));
+}
+
+static volatile int is_done;
+
+static void *keep_the_lock_busy(void *page) {
+    /* Each call adds a mapping or takes one away, so the kernel's tree of them changes too. */
+    for (int i = 0; !is_done; i++) CHECK(!mprotect(page, PAGE, i % 2 ? PROT_NONE : PROT_READ));
+    return NULL;
+}
+
+static void contended_segments(void) {
+    void *attached[100];
+    pthread_t thread;
+    int segment = shmget(IPC_PRIVATE, MIB, 0600);
+    CHECK(!pthread_create(&thread, NULL, keep_the_lock_busy, map(NULL, 3 * PAGE, PROT_NONE) + PAGE));
+    for (int round = 0; round < 10; round++) {
+        for (int i = 0; i < 100; i++) CHECK((attached[i] = shmat(segment, NULL, 0)) != (void *)-1);
+        if (round == 0) CHECK(!shmctl(segment, IPC_RMID, NULL));
+        /* One of each round stays, and keeps the segment alive. */
+        for (int i = 1; i < 100; i++) CHECK(!shmdt(attached[i]));
+    }
+    is_done = 1;
+    CHECK(!pthread_join(thread, NULL));
 }
 
 static void neighbours(void) {
@@ -105,7 +139,9 @@ int main(int argc, char **argv) {
     checkpoint("ready");
     CASE(pages);
     CASE(half_protected);
+    CASE(commit_too_much);
     CASE(remap);
+    CASE(contended_segments);
     CASE(neighbours);
     CASE(staircases);
     CASE(built_in);

@@ -122,16 +122,6 @@ static void *work(void *argument) {
     return NULL;
 }
 
-/* Unless the kernel overcommits without limit, it refuses this, but only after a split. */
-static void commit_too_much(void) {
-    size_t size = (size_t)8 << 40;
-    char *start = mmap(NULL, 2 * size, PROT_NONE, ANONYMOUS, -1, 0);
-    CHECK(start != MAP_FAILED);
-    keep(mmap(start + size, size, WRITABLE, ANONYMOUS | MAP_FIXED, -1, 0));
-    mprotect(start, size, WRITABLE);
-    CHECK(!munmap(start, 2 * size));
-}
-
 int main(int argc, char **argv) {
     static struct worker workers[2];
     CHECK(argc == 3);
@@ -141,7 +131,6 @@ int main(int argc, char **argv) {
     checkpoint("ready");
     for (int round = 0; round < 3; round++) {
         work(&workers[0]);
-        commit_too_much();
         CHECK(sbrk(5 * MIB) != (void *)-1 && sbrk(-2 * MIB) != (void *)-1);
         checkpoint("alone");
     }

@@ -2,12 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use nmt_trace_tests::{Books, PAGE, Program, Subject, Trace, nmt_trace};
+use nmt_trace_tests::{Books, MIB, PAGE, Program, Subject, Trace, nmt_trace};
 
 /// At the mmap lock, even on a kernel where that is not the default.
 fn watch_the_lock(pid: u32) -> Trace {
     let options = ["--format", "json", "--interval", "100ms", "--level", "maps", "--pid"];
     Trace::start(nmt_trace().env("NMT_TRACE_MMAP_LOCK", "1").args(options).arg(pid.to_string()))
+}
+
+fn mapping_case(name: &str) -> Subject {
+    let libraries = [(); 2].map(|()| Program::new("mapper.c").library("libfirst.so").build());
+    Subject::start(Program::new("mapping_cases.c").command().arg(name).args(libraries))
 }
 
 fn figures(books: &Books, fields: &[&str]) -> BTreeMap<String, Vec<u64>> {
@@ -27,8 +32,7 @@ fn the_mmap_lock_gives_the_figures_of_the_tracepoints() {
         while subject.at != "together" {
             subject.step();
             let [ours, theirs] = traces.each_mut().map(|trace| trace.now().books());
-            // The tracepoints may miss a segment's length, and then count a loss and correct it.
-            assert_eq!(ours.lost(), 0, "{}", ours["lost"]);
+            assert_eq!([ours.lost(), theirs.lost()], [0; 2], "{} {}", ours["lost"], theirs["lost"]);
             ours.assert_balanced();
             // The two kinds of probe may order two threads' calls differently, and so their peaks.
             let fields = ["mmap.reserved", "mmap.committed", "mmap.peak_committed"];
@@ -42,10 +46,32 @@ fn the_mmap_lock_gives_the_figures_of_the_tracepoints() {
 }
 
 #[test]
+fn a_segment_has_its_length_while_another_thread_changes_mappings() {
+    let mut subject = mapping_case("contended_segments");
+    let options = ["--level", "maps", "--syscall-probes", "tracepoints"];
+    let trace = Trace::attach(subject.pid(), &options);
+    subject.step();
+    let books = trace.stop().books();
+    let figures = ["mmap.committed", "mmap.peak_committed"].map(|it| books.of("Shared Memory", it));
+    assert_eq!((figures, books.lost()), ([10 * MIB, 109 * MIB], 0), "{}", books["lost"]);
+}
+
+/// A loss is allowed: before Linux 6.12 the refused mmap leaves a hole, which only /proc shows.
+#[test]
+fn a_commit_that_is_refused_after_a_split_leaves_no_peak() {
+    let mut subject = mapping_case("commit_too_much");
+    let mut trace = watch_the_lock(subject.pid());
+    subject.step();
+    let books = trace.now().books();
+    let figures =
+        ["reserved", "mmap.peak_committed"].map(|it| books.of_or_zero("mapping_cases", it));
+    assert_eq!(figures, [0, subject.at.parse().unwrap()]);
+    books.assert_balanced();
+}
+
+#[test]
 fn an_mprotect_that_fails_at_a_hole_counts_as_far_as_it_got() {
-    let libraries = [(); 2].map(|()| Program::new("mapper.c").library("libfirst.so").build());
-    let mut command = Program::new("mapping_cases.c").command();
-    let mut subject = Subject::start(command.arg("half_protected").args(libraries));
+    let mut subject = mapping_case("half_protected");
     let mut trace = watch_the_lock(subject.pid());
     subject.step();
     let books = trace.now().books();

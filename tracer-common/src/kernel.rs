@@ -69,5 +69,5 @@ pub struct Offsets {
     pub vma_file: u32,
     /// Where `write` lies among the arguments of the `mmap_lock` tracepoints.
     pub lock_is_write: u32,
-    pub padding: u32,
+    pub vma_start: u32,
 }

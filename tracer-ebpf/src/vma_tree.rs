@@ -1,6 +1,7 @@
-//! Finding an address in the kernel's maple tree of mappings, while this thread holds its write lock.
+//! Finding an address in the kernel's maple tree of mappings, while a thread holds its write lock.
 //!
-//! `bpf_find_vma` cannot serve: it wants that lock for itself.
+//! `bpf_find_vma` cannot serve: it wants that lock for itself. If the holder is another thread, the
+//! tree may change during the search, and the caller must check what was found.
 
 use tracer_common::kernel::{GAP_NODE_PIVOTS, NODE_PIVOTS};
 

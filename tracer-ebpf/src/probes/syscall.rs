@@ -5,13 +5,17 @@ use core::ffi::c_void;
 use aya_ebpf::helpers;
 use aya_ebpf::macros::{fentry, fexit, raw_tracepoint};
 use aya_ebpf::programs::{FEntryContext, FExitContext, RawTracePointContext};
-use tracer_common::event::{Event, Kind};
+use tracer_common::event::Kind;
 
 use super::mapping::{self, changes_mappings};
 use crate::arch::{Saved, syscall::*};
-use crate::{events, kernel, target};
+use crate::kernel::{self, DONE, GO_ON, repeat};
+use crate::thread::Thread;
+use crate::{events, target, vma_tree};
 
 const LARGEST_ERRNO: u64 = 4095;
+/// A search without the lock fails only if it crosses a change to the very nodes that it reads.
+const MOST_SEARCHES: u32 = 16;
 
 /// Every system call on the host passes the first test here, and that of `on_sys_exit`.
 #[raw_tracepoint]
@@ -65,7 +69,7 @@ fn leave(registers: Saved, result: u64) -> Option<()> {
     let number = core::mem::take(&mut thread.syscall).checked_sub(1)?;
     if result < LARGEST_ERRNO.wrapping_neg() {
         if number == SHMAT {
-            measure_segment(&mut thread.event.head, result);
+            measure_segment(thread, result);
         }
         mapping::report(book, thread, registers, number, result);
     } else if matches!(number, MUNMAP | MREMAP | SHMDT) {
@@ -74,18 +78,36 @@ fn leave(registers: Saved, result: u64) -> Option<()> {
     mapping::end(book)
 }
 
-/// shmat does not say how much it mapped. The length stays 0 if the address space is locked.
+/// shmat does not say how much it mapped. The length stays 0 if the address space is locked and the
+/// kernel has no tree of mappings that we can read (before Linux 6.1).
 #[inline(always)]
-fn measure_segment(mut event: &mut Event, address: u64) {
-    extern "C" fn measure(_: u64, vma: u64, event: &mut &mut Event) -> u64 {
+fn measure_segment(mut thread: &mut Thread, address: u64) {
+    extern "C" fn measure(_: u64, vma: u64, thread: &mut &mut Thread) -> u64 {
+        let event = &mut thread.event.head;
         event.length = kernel::field(vma, |it| &it.vma_end).wrapping_sub(event.address);
         0
     }
-    (event.address, event.length) = (address, 0);
-    let state = core::ptr::from_mut(&mut event).cast();
+    extern "C" fn search_tree(_: u64, thread: &mut &mut Thread) -> u64 {
+        let (address, lookup) = (thread.event.head.address, &mut thread.locked.lookup);
+        vma_tree::find(lookup, address);
+        let vma = lookup.entry;
+        if kernel::field(vma, |it| &it.vma_start) != address {
+            return GO_ON;
+        }
+        measure(0, vma, thread);
+        DONE
+    }
+    (thread.event.head.address, thread.event.head.length) = (address, 0);
+    let state = core::ptr::from_mut(&mut thread).cast();
     // SAFETY: the helper calls `measure` with the task, its VMA and `state`, which outlives it.
-    unsafe {
+    let (task, error) = unsafe {
         let task = helpers::bpf_get_current_task_btf();
-        helpers::bpf_find_vma(task, address, measure as *mut c_void, state, 0);
+        (task as u64, helpers::bpf_find_vma(task, address, measure as *mut c_void, state, 0))
+    };
+    // The lock may be another thread's, or that of anyone who places a uprobe in a mapped file.
+    if error != 0 && kernel::offset(|it| &it.tree_root) != 0 {
+        let mm = kernel::field(task, |it| &it.task_mm);
+        thread.locked.lookup.tree = mm + u64::from(kernel::offset(|it| &it.mm_tree));
+        repeat(MOST_SEARCHES, search_tree, &mut thread);
     }
 }

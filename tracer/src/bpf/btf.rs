@@ -99,6 +99,7 @@ fn with_mmap_lock(btf: &Btf, common: Offsets) -> Result<Offsets> {
         store_last: at("ma_state", "last")?,
         vma_flags: at("vm_area_struct", "vm_flags")?,
         vma_file: at("vm_area_struct", "vm_file")?,
+        vma_start: at("vm_area_struct", "vm_start")?,
         lock_is_write: 8 * (arguments as u32 - 1),
         ..common
     })

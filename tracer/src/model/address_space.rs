@@ -108,6 +108,24 @@ impl AddressSpace {
         }
     }
 
+    /// What a reading of /proc becomes after the events that overlapped it, of which it may show any
+    /// or none. The regions have had those events already, and would lose owners by a second time.
+    pub(crate) fn bring_up_to_date(
+        &mut self,
+        reading: Vec<Piece>,
+        events: &[(Kind, Event)],
+    ) -> Vec<Piece> {
+        if events.is_empty() {
+            return reading;
+        }
+        let (heap_end, segments) = (self.heap_end, std::mem::take(&mut self.segments));
+        let mut copy = Self { heap_end, segments, ..Self::default() };
+        copy.regions.reconcile(&reading);
+        events.iter().for_each(|(kind, event)| copy.apply(*kind, event));
+        (self.heap_end, self.segments) = (copy.heap_end, copy.segments);
+        copy.regions.iter().collect()
+    }
+
     fn owner_of_new(&self, event: &Event) -> Owner {
         let has = |flag: i32| event.flags & flag as u64 != 0;
         let replaced = self.regions.at(event.address).filter(|_| has(libc::MAP_FIXED));

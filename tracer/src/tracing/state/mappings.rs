@@ -24,6 +24,8 @@ const TRIES: u8 = 3;
 const RETRY_NANOS: u64 = 20_000_000;
 /// A reading that is overlapped by more events than this hangs, or is hopelessly old.
 const MOST_OVERLAPPING_EVENTS: usize = 1 << 17;
+/// A call that takes longer has ended unseen. Its thread may wait a while for a CPU or for the lock.
+const LONGEST_CALL_NANOS: u64 = 5_000_000_000;
 
 #[derive(Default)]
 pub struct Mappings {
@@ -81,6 +83,8 @@ struct InFlight {
 struct Calls {
     /// The count of calls begun, at the end of the last reading.
     started: u64,
+    /// When a reading first ended with that count.
+    started_by: u64,
     /// Calls whose end will never be counted, such as those of a killed thread.
     unfinished: u64,
     /// Events that may be missing for another reason than a full buffer.
@@ -191,11 +195,12 @@ impl Mappings {
         let InFlight { request, tries, first_began, began, before, events } = flight;
         code.on_reading(&reading.mappings, began, before.code_generation);
 
-        // A call that was in progress at the last reading too, with none begun since, will never end.
-        let started = std::mem::replace(&mut self.calls.started, step.book.calls_started);
+        if self.calls.started != step.book.calls_started {
+            (self.calls.started, self.calls.started_by) = (step.book.calls_started, step.now.nanos);
+        }
+        let will_never_end = began >= self.calls.started_by + LONGEST_CALL_NANOS;
         let is_quiet = step.book.calls_started == before.calls_started
-            && (calls_in_progress(&before) == self.calls.unfinished
-                || started == before.calls_started);
+            && (calls_in_progress(&before) == self.calls.unfinished || will_never_end);
         let lost = self.events_lost(&before);
         let must_reconcile = !self.is_seeded || request.owners || lost != self.calls.events_lost;
         if is_quiet {
@@ -206,7 +211,9 @@ impl Mappings {
         }
         if is_quiet || must_reconcile {
             let is_exact = is_quiet || events.is_some();
-            self.reconcile(step.now.nanos, &reading, request, code, events.unwrap_or_default());
+            // A quiet reading shows every call, also those whose events were still on their way.
+            let overlapping = events.filter(|_| !is_quiet).unwrap_or_default();
+            self.reconcile(step.now.nanos, &reading, request, code, overlapping);
             self.calls.events_lost = if is_exact { lost } else { u64::MAX };
         } else if request.resident && tries < TRIES && step.now.nanos - first_began < RETRY_NANOS {
             return self.read(step, request, tries + 1, first_began);
@@ -271,8 +278,7 @@ impl Mappings {
         step.start(Job::ReadMappings(request));
     }
 
-    /// Takes the ranges from the reading. It may show any of the `overlapping` events' changes or
-    /// not, so they are applied again on top of it.
+    /// Takes the ranges from the reading, and from the events of the calls that overlapped it.
     fn reconcile(
         &mut self,
         now: u64,
@@ -286,16 +292,16 @@ impl Mappings {
             let owner = origins::owner_by_name(it);
             (it.range.clone(), Label { owner, site: 0, committed: it.accessible })
         };
-        let missing = space.regions.reconcile(&Vec::from_iter(mappings.iter().map(piece)));
         let named =
             |name: &'static [u8]| mappings.iter().filter(move |it| it.name.starts_with(name));
         space.segments = named(b"/SYSV").map(|it| (it.range.start, it.range.end)).collect();
         let heap = named(b"[heap]").next_back();
         space.heap_end = heap.map_or(page_up(reading.heap_start), |heap| heap.range.end);
         space.read_at = now;
-        overlapping.iter().for_each(|(kind, event)| space.apply(*kind, event));
+        let pieces = space.bring_up_to_date(mappings.iter().map(piece).collect(), &overlapping);
 
         let regions = &mut space.regions;
+        let missing = regions.reconcile(&pieces);
         let mut found = missing.iter().filter_map(|range| regions.at(range.start));
         let lacks_owners =
             found.any(|(_, label)| [Owner::UNKNOWN, Owner::MAPPED_FILES].contains(&label.owner));

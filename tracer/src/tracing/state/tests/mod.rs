@@ -3,4 +3,5 @@
 mod budget;
 mod cases;
 mod random;
+mod readings;
 mod world;

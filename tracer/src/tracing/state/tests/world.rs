@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
+use std::ops::Range;
 use std::sync::Arc;
 
 use tracer_common::book::{Book, ENDED, Loss, flag};
@@ -87,6 +88,13 @@ fn code_page(file: usize) -> u64 {
     CODE_PAGE * (1 + file as u64)
 }
 
+/// For a mapping call on anonymous, readable pages.
+fn event_about(pages: Range<u64>) -> Event {
+    let (address, length) = (pages.start * PAGE, (pages.end - pages.start) * PAGE);
+    let (argument, flags) = (libc::PROT_READ as u64, libc::MAP_ANONYMOUS as u64);
+    Event { address, length, argument, flags, ..Event::default() }
+}
+
 impl World {
     pub fn new(plan: Plan, origin: Origin) -> Self {
         Self::born(TraceStart::new(plan, origin, origin == Origin::Exec), origin == Origin::Exec)
@@ -136,6 +144,32 @@ impl World {
             false => self.pages.remove(&page),
         };
         self.call(if is_mapped { Kind::Map } else { Kind::Unmap }, page, libc::MAP_ANONYMOUS);
+    }
+
+    /// Maps these pages in one call, from code that belongs to `owner`.
+    pub fn map_pages(&mut self, pages: Range<u64>, owner: Owner) {
+        self.begin_call();
+        self.pages.extend(pages.clone());
+        self.send(Kind::Map, Event { owner, ..event_about(pages) }, Vec::new());
+        self.end_call();
+    }
+
+    pub fn remap_pages(&mut self, from: Range<u64>, to: Range<u64>) {
+        self.begin_call();
+        self.send(Kind::RemapBegin, event_about(from.clone()), Vec::new());
+        self.pages.retain(|page| !from.contains(page));
+        self.pages.extend(to.clone());
+        self.send(Kind::RemapEnd, event_about(to), Vec::new());
+        self.end_call();
+    }
+
+    /// As the system call probes see it: the event comes first, and the pages go after `meanwhile`.
+    pub fn unmap_pages_slowly(&mut self, pages: Range<u64>, meanwhile: impl FnOnce(&mut Self)) {
+        self.begin_call();
+        self.send(Kind::Unmap, event_about(pages.clone()), Vec::new());
+        meanwhile(self);
+        self.pages.retain(|page| !pages.contains(page));
+        self.end_call();
     }
 
     pub fn map_file(&mut self, file: usize, is_mapped: bool) {
@@ -270,14 +304,17 @@ impl World {
     }
 
     fn call(&mut self, kind: Kind, page: u64, flags: i32) {
+        self.begin_call();
+        self.send(kind, Event { flags: flags as u64, ..event_about(page..page + 1) }, Vec::new());
+        self.end_call();
+    }
+
+    pub fn begin_call(&mut self) {
         self.book.calls_started += 1;
+    }
+
+    fn end_call(&mut self) {
         self.book.calls_finished += 1;
-        let (address, argument, flags) = (page * PAGE, libc::PROT_READ as u64, flags as u64);
-        self.send(
-            kind,
-            Event { address, length: PAGE, argument, flags, ..Event::default() },
-            vec![],
-        );
     }
 
     fn send(&mut self, kind: Kind, event: Event, tail: Vec<u64>) {
