@@ -1,5 +1,6 @@
 /* Keeps argv[1] threads allocating, with argv[2] microseconds between blocks. Each step waits for
- * every thread to get on, then says whether the allocator's code has a breakpoint in it. */
+ * every thread to get on, then says whether the allocator's code has a breakpoint in it.
+ * With a third argument, the threads start only at the first step. */
 #include "subject.h"
 #include <pthread.h>
 
@@ -25,12 +26,13 @@ static void *churn(void *index) {
 }
 
 int main(int argc, char **argv) {
-    CHECK(argc == 3);
+    CHECK(argc >= 3);
     long threads = atol(argv[1]);
     rest = atol(argv[2]);
     char original[2][PROLOGUE];
     void *code[2] = {keep(malloc), keep(free)};
     for (int i = 0; i < 2; i++) memcpy(original[i], code[i], PROLOGUE);
+    if (argc > 3) checkpoint("idle");
     pthread_t thread;
     for (long i = 0; i < threads; i++) CHECK(!pthread_create(&thread, NULL, churn, (void *)i));
     for (;;) {

@@ -74,6 +74,8 @@ int main(int argc, char **argv) {
     void (*keep_blocks)(void) = dlsym(dlopen(text, RTLD_NOW), "keep_blocks");
     CHECK(keep_blocks);
     keep_blocks();
+    /* If the kernel took the library's pages back, this process would hang too. */
+    CHECK(!mlockall(MCL_CURRENT | MCL_ONFAULT));
     CHECK(write(to_server[1], "", 1) == 1);
     for (;;) {
         checkpoint("mapped");

@@ -8,19 +8,23 @@
 
 static size_t step, steps;
 
-/* By the clock, not by sleeps that add up, so that lifetimes hold on a busy machine. */
+/* By the clock, not by sleeps that add up, so that lifetimes hold on a busy machine.
+ * It ends by telling how many steps were half a second late or more. */
 static void follow_timetable(void (*work)(void)) {
-    struct timespec due;
+    struct timespec due, now;
+    int late = 0;
     checkpoint("ready");
     clock_gettime(CLOCK_MONOTONIC, &due);
     for (step = 0; step < steps; step++) {
         work();
+        clock_gettime(CLOCK_MONOTONIC, &now);
+        late += now.tv_sec - due.tv_sec + (now.tv_nsec - due.tv_nsec) / 1e9 >= 0.5;
         due.tv_nsec += 10000000;
         due.tv_sec += due.tv_nsec / 1000000000;
         due.tv_nsec %= 1000000000;
         clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL);
     }
-    checkpoint("done");
+    checkpoint("%d", late);
 }
 
 SITE steady_leak(void) { keep(malloc(1000)); }

@@ -60,11 +60,13 @@ static void remap(void) {
     CHECK(!shmdt(shared));
 }
 
-static volatile int is_done;
+static volatile int is_done, segments_attached;
 
 static void *keep_the_lock_busy(void *page) {
-    /* Each call adds a mapping or takes one away, so the kernel's tree of them changes too. */
-    for (int i = 0; !is_done; i++) CHECK(!mprotect(page, PAGE, i % 2 ? PROT_NONE : PROT_READ));
+    /* Each call adds mappings or takes them away, so the kernel's tree of them changes too.
+     * The limit keeps the events within the tracer's buffer. */
+    for (int i = 0; !is_done;)
+        if (i < 20 * segments_attached) CHECK(!mprotect(page, PAGE, i++ % 2 ? PROT_NONE : PROT_READ));
     return NULL;
 }
 
@@ -74,7 +76,8 @@ static void contended_segments(void) {
     int segment = shmget(IPC_PRIVATE, MIB, 0600);
     CHECK(!pthread_create(&thread, NULL, keep_the_lock_busy, map(NULL, 3 * PAGE, PROT_NONE) + PAGE));
     for (int round = 0; round < 10; round++) {
-        for (int i = 0; i < 100; i++) CHECK((attached[i] = shmat(segment, NULL, 0)) != (void *)-1);
+        for (int i = 0; i < 100; i++, segments_attached++)
+            CHECK((attached[i] = shmat(segment, NULL, 0)) != (void *)-1);
         if (round == 0) CHECK(!shmctl(segment, IPC_RMID, NULL));
         /* One of each round stays, and keeps the segment alive. */
         for (int i = 1; i < 100; i++) CHECK(!shmdt(attached[i]));

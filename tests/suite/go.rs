@@ -118,11 +118,12 @@ fn read_profile(file: &Path) -> BTreeMap<Vec<String>, u64> {
         let mut lines = sample.lines().skip(1).filter(|it| !it.contains(" bytes: ")).peekable();
         let Some(first) = lines.peek() else { continue };
         let bytes: u64 = first.split_whitespace().next().unwrap().replace('B', "").parse().unwrap();
-        let frame = |line: &str| {
-            let words = Vec::from_iter(line.trim_end_matches(" (inline)").split_whitespace());
-            words[words.len() - 2..].join(" ")
+        // The first line begins with the bytes. The name of a generic function may hold spaces.
+        let frame = |(index, line): (usize, &str)| {
+            let words = line.trim_end_matches(" (inline)").split_whitespace();
+            Vec::from_iter(words.skip((index == 0).into())).join(" ")
         };
-        *stacks.entry(without_runtime(lines.map(frame))).or_default() += bytes;
+        *stacks.entry(without_runtime(lines.enumerate().map(frame))).or_default() += bytes;
     }
     stacks.retain(|_, bytes| *bytes != 0);
     stacks

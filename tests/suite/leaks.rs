@@ -7,12 +7,13 @@ use nmt_trace_tests::{
 };
 use serde_json::Value;
 
-fn trace_lifetimes(case: &str, seconds: &str, options: &[&str]) -> Report {
+/// With the number of the subject's steps that were half a second late or more.
+fn trace_lifetimes(case: &str, seconds: &str, options: &[&str]) -> (Report, u32) {
     let mut subject = Subject::start(Program::new("lifetimes.c").command().args([case, seconds]));
     let trace = Trace::attach(subject.pid(), options);
-    subject.step();
+    let late_steps = subject.step().parse().unwrap();
     subject.finish();
-    trace.wait()
+    (trace.wait(), late_steps)
 }
 
 fn sites(books: &Books) -> impl Iterator<Item = &Value> {
@@ -25,7 +26,7 @@ fn passes_through(site: &Value, function: &str) -> bool {
 
 #[test]
 fn five_leaks_are_told_from_four_larger_sites_that_are_bounded() {
-    let report = trace_lifetimes("mixed", "20", &["--fail-on-leak", "1M"]);
+    let (report, _) = trace_lifetimes("mixed", "20", &["--fail-on-leak", "1M"]);
     assert_eq!(report.status.code(), Some(3), "{}", report.stderr);
     let books = report.books();
     for (function, verdict, bytes_per_second) in [
@@ -57,7 +58,8 @@ fn five_leaks_are_told_from_four_larger_sites_that_are_bounded() {
 #[test]
 fn the_gate_lets_bounded_growth_and_small_leaks_pass() {
     for (case, limit) in [("bounded", "0"), ("aging", "10M")] {
-        let report = trace_lifetimes(case, "10", &["--fail-on-leak", limit, "--age-unit", "500ms"]);
+        let (report, _) =
+            trace_lifetimes(case, "10", &["--fail-on-leak", limit, "--age-unit", "500ms"]);
         assert!(report.status.success(), "{case}: {}", report.text(&[]));
         assert_eq!(report.books()["level"], "detail");
     }
@@ -65,14 +67,17 @@ fn the_gate_lets_bounded_growth_and_small_leaks_pass() {
 
 #[test]
 fn survival_size_classes_and_the_timeline_match_known_lifetimes() {
-    let books = trace_lifetimes("aging", "13", &[]).books();
+    let (report, late_steps) = trace_lifetimes("aging", "13", &[]);
+    let books = report.books();
+    // A late step may move a block of 3,000 bytes to another age, of the 700 KB or more that reach it.
+    let tolerance = 0.06 + f64::from(late_steps) * 3000.0 / 700_000.0;
     let category = books.category("lifetimes").unwrap();
 
     // A life of two and a half ticks ends at age 2 or 3 with equal chance.
     let rows = category["ages"]["rows"].as_array().unwrap();
     for (age, expected) in [0.4, 1.0, 0.625, 0.4, 1.0, 1.0].into_iter().enumerate() {
         let survival = rows[age]["survival"].as_f64().unwrap();
-        assert!((survival - expected).abs() < 0.06, "age {age}: {survival}, not {expected}");
+        assert!((survival - expected).abs() < tolerance, "age {age}: {survival}, not {expected}");
     }
     assert_eq!((&rows[10]["last_age"], &rows[10]["survival"]), (&19.into(), &1.0.into()));
     let growth = category["ages"]["expected_growth_per_hour"].as_u64().unwrap();

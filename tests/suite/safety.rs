@@ -212,7 +212,10 @@ fn the_cost_is_reported_and_a_neighbour_on_the_same_libc_bears_none() {
 fn a_costly_trace_is_warned_of_with_the_cheaper_options() {
     let subject = churn(4, 0);
     let mut trace = Trace::attach(subject.pid(), &[]);
-    assert!(trace.stderr.wait_for("--budget").contains("--level maps"));
+    // The warning may have come before the word that the probes are live.
+    let earlier =
+        trace.stderr.seen.lines().find(|line| line.contains("--budget")).map(String::from);
+    assert!(earlier.unwrap_or_else(|| trace.stderr.wait_for("--budget")).contains("--level maps"));
     assert_eq!(trace.stop().books()["malloc_state"], "exact");
 }
 
@@ -233,8 +236,11 @@ fn frozen_books_give_their_blocks_back_to_the_kernel() {
 
 #[test]
 fn past_max_overhead_the_probes_go_and_the_figures_freeze() {
-    let mut subject = churn(1, 0);
+    let mut command = Program::new("churn.c").flags(&["-fno-builtin"]).command();
+    // Calls made while the probes go in could use up the allowance, with none of them counted.
+    let mut subject = Subject::start(command.args(["1", "0", "wait"]));
     let mut trace = Trace::watch(subject.pid(), &["--max-overhead", "0.5%"]);
+    subject.step();
     eventually("the step down", || (trace.now().books()["malloc_state"] == "frozen").then_some(()));
     eventually("the probes to go", || (subject.step() == "clean").then_some(()));
     let frozen = trace.now().books();

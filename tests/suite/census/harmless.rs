@@ -12,7 +12,7 @@ fn a_forked_worker_keeps_its_shared_and_its_untouched_pages() {
     let worker: u32 = subject.step().parse().unwrap();
     // The share of files' pages follows whoever else maps them.
     let state = || {
-        let sizes = ["Rss", "Pss_Anon", "Private_Dirty", "Swap"]
+        let sizes = ["Anonymous", "Pss_Anon", "Private_Dirty", "Swap"]
             .map(|it| proc_bytes(worker, "smaps_rollup", it));
         let status = fs::read_to_string(format!("/proc/{worker}/status")).unwrap();
         (sizes, String::from_iter(status.lines().filter(|line| line.contains("ctxt_switches"))))
@@ -20,9 +20,12 @@ fn a_forked_worker_keeps_its_shared_and_its_untouched_pages() {
     let is_waiting =
         || fs::read_to_string(format!("/proc/{worker}/syscall")).unwrap().starts_with("0 ");
     nmt_trace_tests::eventually("the worker to wait", || is_waiting().then_some(()));
-    let before = state();
+    let resident = || proc_bytes(worker, "smaps_rollup", "Rss");
+    let (before, resident_before) = (state(), resident());
     let census = &report_of(worker).books()["census"];
     assert_eq!(state(), before);
+    // The kernel may take back pages of files at any time.
+    assert!(resident() <= resident_before);
     assert_eq!(class(census, "1000-byte blocks")["count"], 20000);
     assert_eq!(class(census, "5000-byte blocks")["unreachable_bytes"], 100 * 5000);
     let heap = glibc_heap(census);

@@ -93,9 +93,12 @@ fn the_stacks_of_finished_threads_are_recognised_after_a_late_attach() {
     let mut subject = Subject::start(&mut subject("unjoined"));
     subject.step();
     assert_eq!(fs::read_dir(format!("/proc/{}/task", subject.pid())).unwrap().count(), 1);
-    let resident = proc_bytes(subject.pid(), "smaps_rollup", "Rss");
+    let sizes = || ["Rss", "Anonymous"].map(|it| proc_bytes(subject.pid(), "smaps_rollup", it));
+    let before = sizes();
     let books = Trace::attach(subject.pid(), &["--level", "maps"]).stop().books();
     let main_stack = proc_bytes(subject.pid(), "status", "VmStk");
     assert_eq!(books.of("Thread", "mmap.reserved") - main_stack, 8 * 4 * MIB + 4 * PAGE);
-    assert_eq!(proc_bytes(subject.pid(), "smaps_rollup", "Rss"), resident);
+    // The tracer brings no page in, but the kernel may take back those of files.
+    let after = sizes();
+    assert!(after[0] <= before[0] && after[1] == before[1], "{before:?} became {after:?}");
 }

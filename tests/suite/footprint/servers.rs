@@ -5,9 +5,10 @@ use std::io::Write;
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::sync::Mutex;
 
 use nmt_trace_tests::{
-    Lines, Program, Report, Spawned, assert_near, children, eventually, free_port, http_get,
+    Lines, MIB, Program, Spawned, Trace, assert_near, children, eventually, free_port, http_get,
     proc_bytes, stdout_of, wait_for_port,
 };
 use tempfile::TempDir;
@@ -15,6 +16,9 @@ use tempfile::TempDir;
 use crate::why;
 
 const NOBODY: u32 = 65534;
+
+/// The two servers share libraries, so each one's processes change the other's PSS as they come and go.
+static ONE_SERVER: Mutex<()> = Mutex::new(());
 
 /// It listens on a socket in its own directory only.
 struct Postgres {
@@ -56,22 +60,26 @@ impl Drop for Postgres {
     }
 }
 
-/// Checks the total against the sum of PSS, and returns the brief report.
+/// Stops the trace, checks its total against the sum of PSS, and returns the brief report.
 #[track_caller]
-fn brief_with_true_total(report: &Report, root: u32) -> String {
+fn brief_with_true_total(trace: Trace, root: u32) -> String {
     let pids = [children(root), vec![root]].concat();
-    let truth: u64 = pids.iter().map(|&pid| proc_bytes(pid, "smaps_rollup", "Pss")).sum();
+    let sum = || pids.iter().map(|&pid| proc_bytes(pid, "smaps_rollup", "Pss")).sum::<u64>();
+    // PSS moves as other processes map the same libraries, and the snapshot lies between these two.
+    let (before, report, after) = (sum(), trace.stop(), sum());
     let brief = report.text(&["--brief"]);
     let total = brief.split_once("more: ").and_then(|it| it.1.split_once("MB in all"));
     let total: f64 = total.unwrap_or_else(|| panic!("{brief}")).0.parse().unwrap();
-    println!("{brief}\nThe sum of PSS is {:.1} MB.", truth as f64 / 1048576.0);
-    assert_near("the total", (total * 1048576.0) as u64, truth, 0.02);
+    let total = (total * MIB as f64) as u64;
+    println!("{brief}\nThe sum of PSS was {before} bytes before, and {after} after.");
+    assert_near("the total", total, total.clamp(before.min(after), before.max(after)), 0.02);
     assert!(brief.contains(&format!("and {} more: ", pids.len() - 1)), "{brief}");
     brief
 }
 
 #[test]
 fn postgresql_counts_its_buffers_once_and_names_the_backend_that_balloons() {
+    let _alone = ONE_SERVER.lock();
     let postgres = Postgres::start();
     let root = postgres.server.pid();
     stdout_of(postgres.program("pgbench").args(["--initialize", "--scale=3"]));
@@ -94,7 +102,7 @@ fn postgresql_counts_its_buffers_once_and_names_the_backend_that_balloons() {
     let sort = "SELECT repeat(md5(n::text), 30) FROM generate_series(1, 100000) n ORDER BY 1";
     ask(&format!("SET work_mem = '1GB'; BEGIN; DECLARE rows CURSOR FOR {sort}; FETCH rows"));
     load.signal(libc::SIGSTOP);
-    let brief = brief_with_true_total(&trace.stop(), root);
+    let brief = brief_with_true_total(trace, root);
 
     let first_ten = Vec::from_iter(brief.lines().take(10));
     let row = first_ten.iter().find(|line| line.trim_start().starts_with(&format!("{backend} ")));
@@ -104,6 +112,7 @@ fn postgresql_counts_its_buffers_once_and_names_the_backend_that_balloons() {
 
 #[test]
 fn gunicorn_counts_what_it_preloaded_once_and_names_the_worker_that_unshares_it() {
+    let _alone = ONE_SERVER.lock();
     let port = free_port();
     let mut command = Command::new("/usr/bin/python3");
     command.args(["-B", "-m", "gunicorn", "--preload", "--workers=4", "--timeout=0"]);
@@ -116,7 +125,7 @@ fn gunicorn_counts_what_it_preloaded_once_and_names_the_worker_that_unshares_it(
 
     let trace = why(master.pid());
     let worker = get("/scan");
-    let brief = brief_with_true_total(&trace.stop(), master.pid());
+    let brief = brief_with_true_total(trace, master.pid());
     let first_ten = Vec::from_iter(brief.lines().take(10)).join("\n");
     assert!(first_ten.contains(&format!("UNSHARED in python3 ({worker})")), "{brief}");
     assert!(first_ten.contains("3 x python3") && brief.contains("gc.freeze()"), "{brief}");

@@ -172,8 +172,8 @@ fn counters_and_regions_need_no_probes() {
     let mut trace = Trace::watch(subject.pid(), &["--level", "maps"]);
     subject.step();
     let (report, jcmd) = at_rest(&jdk, subject.pid(), &mut trace);
-    let ours = text("report", &[&report]);
-    assert_same_regions(&jdk, &ours, &jcmd);
-    assert_eq!(report.books()["malloc_state"], "untraced");
+    // At once, since the JVM gives pooled chunks back every few seconds.
     report.books().assert_balanced();
+    assert_same_regions(&jdk, &text("report", &[&report]), &jcmd);
+    assert_eq!(report.books()["malloc_state"], "untraced");
 }

@@ -1,5 +1,6 @@
 //! The cgroups of the watched processes, and those that the selector names.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
@@ -43,6 +44,7 @@ struct Entry {
     is_moving: bool,
     /// The size of the parts outside its processes at the last survey.
     surveyed_bytes: u64,
+    surveyed_in_round: usize,
     reported_at: Option<Instant>,
 }
 
@@ -94,6 +96,7 @@ impl Cgroups {
                 read_at: Instant::now(),
                 is_moving: false,
                 surveyed_bytes: 0,
+                surveyed_in_round: 0,
                 reported_at: None,
             }
         })
@@ -131,11 +134,14 @@ impl Cgroups {
                 Part::OUTSIDE_PROCESSES.iter().filter_map(|part| growth.parts.get(part));
             rises.find(|rise| rise.steady && rise.bytes >= least)?;
             let is_rested = entry.reported_at.is_none_or(|at| at.elapsed() > COOLDOWN);
-            let pid = *entry.pids.first().filter(|_| is_rested)?;
-            entry.reported_at = Some(Instant::now());
-            Some(pid)
+            entry.pids.first().copied().filter(|_| is_rested)
         };
         due.filter_map(grower).collect()
+    }
+
+    /// The leak in this process's cgroup has become an incident, so it is left alone for a while.
+    pub fn note_reported(&mut self, pid: u32) {
+        self.of(pid).into_iter().for_each(|entry| entry.reported_at = Some(Instant::now()));
     }
 
     /// An OOM kill's snapshot has the last reading, so the cgroups nearest their limits come first.
@@ -167,9 +173,10 @@ impl Cgroups {
             !entry.pids.is_empty()
                 && entry.survey_drift() >= SURVEY_DRIFT.max(entry.surveyed_bytes / 10)
         };
-        if let Some(entry) =
-            self.entries.values_mut().filter(is_due).max_by_key(|it| it.survey_drift())
-        {
+        // In turns, or the one that grows fastest would keep all the others waiting.
+        let urgency = |it: &&mut Entry| (Reverse(it.surveyed_in_round), it.survey_drift());
+        if let Some(entry) = self.entries.values_mut().filter(is_due).max_by_key(urgency) {
+            entry.surveyed_in_round = self.round;
             entry.surveyed_bytes = entry.bytes_outside_processes();
             entry.monitor.survey(entry.pids.iter().copied().collect(), Duration::ZERO);
         }

@@ -141,6 +141,7 @@ impl Scanner {
             bytes_per_hour: leak.bytes_per_hour,
             ..Incident::new(snapshot.taken_at, IncidentKind::Leak, process, &text)
         };
+        self.watch.cgroups().note_reported(pid);
         Some(Entry { snapshot, cause: "cgroup".into(), incident })
     }
 

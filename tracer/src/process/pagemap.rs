@@ -11,6 +11,8 @@ use crate::model::pages::Pages;
 
 pub(super) const PRESENT: u64 = 1 << 63;
 pub(super) const SWAPPED: u64 = 1 << 62;
+/// Marked as swapped, but it never holds anything.
+pub(super) const GUARD: u64 = 1 << 58;
 const EXCLUSIVE: u64 = 1 << 56;
 pub(super) const FRAME: u64 = (1 << 55) - 1;
 /// Of /proc/kpageflags. MADV_FREE takes the second from an anonymous page.

@@ -60,11 +60,7 @@ impl Holder {
 impl Causes {
     /// Fills in what each holder gained since `first`, and keeps those that matter most.
     pub(crate) fn since(mut self, first: &Self, kept: usize) -> Self {
-        for (now, then) in [
-            (&mut self.tmpfs_files, &first.tmpfs_files),
-            (&mut self.open_files, &first.open_files),
-            (&mut self.sockets, &first.sockets),
-        ] {
+        for (now, then) in self.lists_beside(first) {
             for holder in now.iter_mut() {
                 let old =
                     then.iter().find(|old| (&old.name, old.pid) == (&holder.name, holder.pid));
@@ -74,6 +70,23 @@ impl Causes {
             now.truncate(kept);
         }
         self
+    }
+
+    /// Takes what these processes hold from an `earlier` look, and not from this one.
+    pub(crate) fn restore_holders_of(&mut self, pids: &[u32], earlier: &Self) {
+        let is_theirs = |holder: &Holder| holder.pid.is_some_and(|pid| pids.contains(&pid));
+        for (now, then) in self.lists_beside(earlier) {
+            now.retain(|holder| !is_theirs(holder));
+            now.extend(then.iter().filter(|holder| is_theirs(holder)).cloned());
+        }
+    }
+
+    fn lists_beside<'a>(&'a mut self, other: &'a Self) -> [(&'a mut Vec<Holder>, &'a [Holder]); 3] {
+        [
+            (&mut self.tmpfs_files, &other.tmpfs_files),
+            (&mut self.open_files, &other.open_files),
+            (&mut self.sockets, &other.sockets),
+        ]
     }
 
     /// The holder that accounts for a good share of `bytes`, which `part` has gained or else holds.

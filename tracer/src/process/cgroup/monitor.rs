@@ -70,6 +70,10 @@ impl Monitor {
 
     pub fn read(&mut self) {
         self.collect_survey(Duration::ZERO);
+        self.read_charge();
+    }
+
+    fn read_charge(&mut self) {
         let charge = controller::read(&self.location);
         self.has_vanished = charge.is_none() && !self.location.exists();
         let Some(charge) = charge else { return };
@@ -117,9 +121,14 @@ impl Monitor {
         match self.running.as_ref().map(|running| running.recv_timeout(patience)) {
             None | Some(Err(RecvTimeoutError::Timeout)) => return,
             Some(Err(RecvTimeoutError::Disconnected)) => {}
-            Some(Ok((survey, took))) => {
+            Some(Ok((mut survey, took))) => {
+                if let Some(last) = &self.survey {
+                    // A process that is killed as we look must still explain the kill.
+                    survey.causes.restore_holders_of(&survey.ended, &last.causes);
+                }
                 if self.first_causes.is_none() {
-                    // A first look that comes after the growth is no baseline for it.
+                    // A first look that comes after the growth, or during it, is no baseline for it.
+                    self.read_charge();
                     let grown = self.growth().unwrap_or_default().parts;
                     let is_late = Part::OUTSIDE_PROCESSES.iter().any(|it| grown.contains_key(it));
                     self.first_causes =

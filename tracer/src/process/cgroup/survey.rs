@@ -24,6 +24,8 @@ pub(super) struct Survey {
     pub causes: Causes,
     /// Figures for the parts that have no counter in this cgroup.
     pub uncounted: BTreeMap<Part, u64>,
+    /// The processes that did not live to the end of the survey.
+    pub ended: Vec<u32>,
 }
 
 /// `time` is for the descriptors, and again for the files. What it does not reach is left out.
@@ -60,7 +62,8 @@ pub(super) fn take(pids: &[u32], charge: &Charge, time: Duration) -> Survey {
     if charge.part(Part::Hugetlb).is_none() {
         uncounted.insert(Part::Hugetlb, hugetlb(pids));
     }
-    Survey { causes: causes.since(&Causes::default(), KEPT), uncounted }
+    let ended = pids.iter().copied().filter(|&thread| !View { thread }.is_alive()).collect();
+    Survey { causes: causes.since(&Causes::default(), KEPT), uncounted, ended }
 }
 
 fn by_namespace(pids: impl Iterator<Item = u32>, kind: &str) -> impl Iterator<Item = Vec<u32>> {

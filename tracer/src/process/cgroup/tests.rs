@@ -5,6 +5,7 @@ use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::FromRawFd;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use procfs::process::MountInfo;
@@ -166,6 +167,21 @@ fn a_kill_is_reported_with_the_reading_before_it() {
     let text = &cgroup.findings[0].text;
     assert!(text.contains("limit of 200MB") && text.contains("process memory 60.0MB"), "{text}");
     assert_eq!(cgroup.charge.current, Some(200 * MB));
+}
+
+#[test]
+fn a_process_that_ends_before_the_survey_gets_to_it_keeps_what_it_held() {
+    let host = Host::new(false, "rw");
+    let mut monitor = host.monitor(host.write("unified/web", V2_FILES));
+    let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+    let pid = child.id();
+    let mut holders = || {
+        monitor.survey(vec![pid], Duration::from_secs(60));
+        Vec::from_iter(monitor.report().causes.unwrap().open_files.iter().map(|it| it.pid))
+    };
+    assert_eq!(holders(), [Some(pid)]);
+    child.wait().unwrap();
+    assert_eq!(holders(), [Some(pid)]);
 }
 
 #[test]

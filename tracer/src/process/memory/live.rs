@@ -12,14 +12,13 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
+use super::migration::MigrationWait;
 use super::read::{Memory, PAGE, push_run, words};
 use crate::process::maps::Mapping;
-use crate::process::pagemap::{FRAME, PRESENT, SWAPPED};
+use crate::process::pagemap::{FRAME, GUARD, PRESENT, SWAPPED};
 use crate::process::target::View;
 
 const NOT_ANONYMOUS: u64 = 1 << 61;
-/// Marked as swapped, but it never holds anything.
-const GUARD: u64 = 1 << 58;
 /// The process's mmap lock is held while this many entries of `pagemap` are read.
 const PAGES_AT_ONCE: u64 = 4096;
 const MOST_OPEN_FILES: usize = 64;
@@ -45,13 +44,21 @@ pub struct LiveMemory {
     mappings: Vec<Mapping>,
     /// By the start of a mapping.
     files: Mutex<HashMap<u64, Option<File>>>,
+    migration: MigrationWait,
 }
 
 impl LiveMemory {
     /// `mappings` tell what an absent page would hold.
     pub fn open(view: View, mappings: Vec<Mapping>) -> io::Result<Self> {
         let (mem, pagemap) = (File::open(view.path("mem"))?, File::open(view.path("pagemap"))?);
-        Ok(Self { view, mem, pagemap, mappings, files: Mutex::default() })
+        Ok(Self {
+            view,
+            mem,
+            pagemap,
+            mappings,
+            files: Mutex::default(),
+            migration: MigrationWait::default(),
+        })
     }
 
     /// False after an exec or an exit.
@@ -65,12 +72,10 @@ impl LiveMemory {
         while at < range.end {
             let first = at / PAGE;
             let count = (range.end.div_ceil(PAGE) - first).min(PAGES_AT_ONCE);
-            let mut entries = vec![0; count as usize * 8];
-            if self.pagemap.read_exact_at(&mut entries, first * 8).is_err() {
+            let Some(entries) = self.migration.entries(|| self.entries(first, count)) else {
                 return visit(at..range.end, SWAPPED);
-            }
-            let states =
-                (first..).zip(words(&entries)).map(|(page, it)| self.state(page * PAGE, it));
+            };
+            let states = (first..).zip(entries).map(|(page, it)| self.state(page * PAGE, it));
             let states = Vec::from_iter(states);
             for run in states.chunk_by(|a, b| a == b) {
                 let end = ((at / PAGE + run.len() as u64) * PAGE).min(range.end);
@@ -78,6 +83,12 @@ impl LiveMemory {
                 at = end;
             }
         }
+    }
+
+    fn entries(&self, first_page: u64, count: u64) -> Option<Vec<u64>> {
+        let mut bytes = vec![0; count as usize * 8];
+        self.pagemap.read_exact_at(&mut bytes, first_page * 8).ok()?;
+        Some(words(&bytes).collect())
     }
 
     /// `PRESENT`, `SWAPPED` or 0. Anonymous memory that has only been read is mapped to the kernel's

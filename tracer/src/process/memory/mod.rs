@@ -7,6 +7,7 @@ mod cache;
 mod fake;
 mod inspection;
 mod live;
+mod migration;
 mod part;
 mod read;
 mod resident;

@@ -61,6 +61,6 @@ fn on_mapping_event(program: &mut Program, kind: Kind, event: &Event) {
     program.mappings.apply(kind, &Event { owner, ..*event });
     let change = program.allocator_bytes().wrapping_sub(before).cast_signed();
     if let Heap::Live(figures) = &mut program.heap {
-        figures.cross_check.on_allocator_change(change);
+        figures.cross_check.on_allocator_change(event.at, change);
     }
 }

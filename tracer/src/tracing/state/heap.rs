@@ -3,6 +3,7 @@
 use super::cross_check::CrossCheck;
 use super::equal_sites::EqualSites;
 use super::history::HeapHistory;
+use super::step::Now;
 use crate::model::snapshot::Level;
 use crate::tracing::settings::Plan;
 
@@ -33,13 +34,13 @@ pub struct HeapFigures {
 }
 
 impl Heap {
-    pub fn live(plan: &Plan, tick: u64, unknown_frees_before: u64) -> Self {
+    pub fn live(plan: &Plan, now: Now, unknown_frees_before: u64) -> Self {
         Self::Live(Box::new(HeapFigures {
             level: plan.level,
             sample_bytes: plan.sample_bytes,
-            first_tick: tick,
-            history: HeapHistory::starting_at(tick),
-            cross_check: CrossCheck::default(),
+            first_tick: now.tick,
+            history: HeapHistory::starting_at(now.tick),
+            cross_check: CrossCheck::starting_at(now.nanos),
             unknown_frees_before,
             equal_sites: EqualSites::default(),
         }))

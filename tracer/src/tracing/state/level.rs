@@ -288,7 +288,7 @@ impl ProbeControl {
         self.moves_probes = false;
         program.allocators.extend(probed.iter().filter_map(|it| it.survey.allocator.clone()));
         if matches!(program.heap, Heap::Starting) {
-            program.heap = Heap::live(&self.plan, step.now.tick, step.book.unknown_frees());
+            program.heap = Heap::live(&self.plan, step.now, step.book.unknown_frees());
         }
         let now = self.moment(step);
         program.bursts.iter_mut().for_each(|it| it.on_all_placed(now));

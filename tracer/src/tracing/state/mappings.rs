@@ -85,7 +85,7 @@ struct Calls {
     started: u64,
     /// When a reading first ended with that count.
     started_by: u64,
-    /// Calls whose end will never be counted, such as those of a killed thread.
+    /// Calls whose end went unseen. It is counted only if their thread makes another.
     unfinished: u64,
     /// Events that may be missing for another reason than a full buffer.
     events_doubted: u64,
@@ -200,7 +200,7 @@ impl Mappings {
         }
         let will_never_end = began >= self.calls.started_by + LONGEST_CALL_NANOS;
         let is_quiet = step.book.calls_started == before.calls_started
-            && (calls_in_progress(&before) == self.calls.unfinished || will_never_end);
+            && (calls_in_progress(&before) <= self.calls.unfinished || will_never_end);
         let lost = self.events_lost(&before);
         let must_reconcile = !self.is_seeded || request.owners || lost != self.calls.events_lost;
         if is_quiet {

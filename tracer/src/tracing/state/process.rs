@@ -244,7 +244,7 @@ impl Traced {
         if self.program.phase != Phase::Running || self.end.is_some() {
             return;
         }
-        self.program.cross_check(counters);
+        self.program.cross_check(step.now.nanos, counters);
         let (categories, _) = report::figures(&self.subject(step), counters, false);
         let is_watched_closely = self.is_watched_closely();
         timeline::add_point(&mut self.program, step.now, &categories, is_watched_closely);
@@ -327,7 +327,7 @@ impl Traced {
     }
 
     pub fn draft(&mut self, step: &Step, counters: &Counters, depth: Depth) -> Draft {
-        self.program.cross_check(counters);
+        self.program.cross_check(step.now.nanos, counters);
         report::draft(&self.subject(step), counters, depth)
     }
 

@@ -252,12 +252,12 @@ impl Program {
     }
 
     /// Counts a loss if the counters and the allocator's mappings cannot both be right.
-    pub fn cross_check(&mut self, counters: &Counters) {
+    pub fn cross_check(&mut self, now: u64, counters: &Counters) {
         let Heap::Live(figures) = &mut self.heap else { return };
         let classes = counters.accounts.values().flat_map(|account| &account.classes);
         let allocations = classes.map(|class| class.allocated.count).sum();
         let is_exact = figures.sample_bytes.is_none() && !self.allocators.is_empty();
-        if figures.cross_check.finds_growth_unseen(allocations) && is_exact {
+        if figures.cross_check.finds_growth_unseen(now, allocations) && is_exact {
             self.losses.add(Missed::AllocatorGrewUnseen, 1);
         }
     }
