@@ -123,15 +123,22 @@ fn read_profile(file: &Path) -> BTreeMap<Vec<String>, u64> {
             let words = line.trim_end_matches(" (inline)").split_whitespace();
             Vec::from_iter(words.skip((index == 0).into())).join(" ")
         };
-        *stacks.entry(without_runtime(lines.enumerate().map(frame))).or_default() += bytes;
+        *stacks.entry(comparable(lines.enumerate().map(frame))).or_default() += bytes;
     }
     stacks.retain(|_, bytes| *bytes != 0);
     stacks
 }
 
-/// pprof leaves out some of the runtime's own frames.
-fn without_runtime(frames: impl Iterator<Item = String>) -> Vec<String> {
-    frames.filter(|it| !it.starts_with("runtime.") && !it.starts_with("internal/runtime")).collect()
+/// pprof leaves out some of the runtime's own frames. It also gives each function one file, which is
+/// wrong for a package's `init`, whose lines come from all its files.
+fn comparable(frames: impl Iterator<Item = String>) -> Vec<String> {
+    let is_runtime = |it: &str| it.starts_with("runtime.") || it.starts_with("internal/runtime");
+    let without_init_file =
+        |frame: String| match (frame.split_once(".init "), frame.rsplit_once(':')) {
+            (Some((package, _)), Some((_, line))) => format!("{package}.init {line}"),
+            _ => frame,
+        };
+    frames.filter(|it| !is_runtime(it)).map(without_init_file).collect()
 }
 
 #[test]
@@ -155,7 +162,7 @@ fn the_census_equals_the_runtimes_figures_and_its_heap_profile() {
 
         let mut seen = BTreeMap::new();
         for site in list(&census, "sites") {
-            let stack = without_runtime(go_frames(site));
+            let stack = comparable(go_frames(site));
             *seen.entry(stack).or_default() += site["bytes"].as_u64().unwrap();
         }
         let truth = read_profile(&profile);

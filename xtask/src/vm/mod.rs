@@ -22,8 +22,8 @@ const SUITES: &[(&str, &str)] = &[
     ("budget", "come_and_go"),
     ("call_sites", "every_shape_of_frame inlined_calls_after another_has_taken_its_place"),
     ("command_line", "guest_ failure_is_passed_on 32_bit"),
-    ("daemon_guest", "--test-threads=1"),
-    ("leaks", "--test-threads=1 survival_size_classes a_live_diff"),
+    ("daemon_guest", ""),
+    ("leaks", "survival_size_classes a_live_diff"),
     ("mapping_probes", ""),
     (
         "processes",
@@ -35,10 +35,13 @@ const SUITES: &[(&str, &str)] = &[
     ("trust", "with_why_a_handler a_call_left_by peak_from_before"),
 ];
 
-const FOOTPRINT: (&str, &str) = ("footprint_guest", "--test-threads=1");
+const FOOTPRINT: (&str, &str) = ("footprint_guest", "");
 /// That suite runs on this kernel alone, and twice: the memory controller cannot change hierarchies
 /// once it is used, so cgroup v1 takes a guest of its own.
 const FOOTPRINT_KERNEL: &str = "6.1";
+
+/// One test at a time: a guest's two CPUs share one thread, and some tests change the whole machine.
+const SUITE_OPTIONS: &str = "--include-ignored --color never --test-threads=1";
 
 const PASSED: &str = "every suite passed";
 const TIME_LIMIT: &str = "25m";
@@ -141,7 +144,7 @@ fn settings(built: &Built, suites: &[(&str, &str)]) -> Result<String> {
     let mut tests = format!("uname -r; cd {}/tests; failed=", path(workspace_root()));
     for (name, arguments) in suites {
         let suite = path(built.suite(name)?);
-        tests += &format!("; {suite} --include-ignored --color never {arguments} || failed=1");
+        tests += &format!("; {suite} {SUITE_OPTIONS} {arguments} || failed=1");
     }
     tests += &format!("; [ $failed ] || echo {PASSED}");
     Ok(format!(
