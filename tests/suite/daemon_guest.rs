@@ -8,8 +8,10 @@ use nmt_trace_tests::{Cgroup, Daemon, MIB, Program, Subject, eventually, require
 #[ignore = "only in a guest"]
 fn all_means_every_user_process_but_the_daemon() {
     require_guest();
+    // Built first, or the daemon would meet the compiler's processes as they end.
+    let mut service = Program::new("service.c").command();
     let daemon = Daemon::start(&["--all"]);
-    let mut subject = Subject::start(Program::new("service.c").command().arg("steps"));
+    let mut subject = Subject::start(service.arg("steps"));
     let listed = eventually("the new process", || {
         let pids: Vec<_> = daemon.processes().iter().map(|books| books["pid"].clone()).collect();
         pids.contains(&subject.pid().into()).then_some(pids)

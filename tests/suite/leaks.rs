@@ -69,14 +69,15 @@ fn the_gate_lets_bounded_growth_and_small_leaks_pass() {
 fn survival_size_classes_and_the_timeline_match_known_lifetimes() {
     let (report, late_steps) = trace_lifetimes("aging", "13", &[]);
     let books = report.books();
-    // A late step may move a block of 3,000 bytes to another age, of the 700 KB or more that reach it.
-    let tolerance = 0.06 + f64::from(late_steps) * 3000.0 / 700_000.0;
     let category = books.category("lifetimes").unwrap();
 
     // A life of two and a half ticks ends at age 2 or 3 with equal chance.
     let rows = category["ages"]["rows"].as_array().unwrap();
     for (age, expected) in [0.4, 1.0, 0.625, 0.4, 1.0, 1.0].into_iter().enumerate() {
         let survival = rows[age]["survival"].as_f64().unwrap();
+        // Each late step may move a block of 3,000 bytes to another age.
+        let moved = f64::from(late_steps) * 3000.0;
+        let tolerance = 0.06 + moved / rows[age]["observed_bytes"].as_f64().unwrap();
         assert!((survival - expected).abs() < tolerance, "age {age}: {survival}, not {expected}");
     }
     assert_eq!((&rows[10]["last_age"], &rows[10]["survival"]), (&19.into(), &1.0.into()));

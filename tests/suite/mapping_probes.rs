@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use nmt_trace_tests::{Books, MIB, PAGE, Program, Subject, Trace, nmt_trace};
 
+const AT_TRACEPOINTS: [&str; 4] = ["--level", "maps", "--syscall-probes", "tracepoints"];
+
 /// At the mmap lock, even on a kernel where that is not the default.
 fn watch_the_lock(pid: u32) -> Trace {
     let options = ["--format", "json", "--interval", "100ms", "--level", "maps", "--pid"];
@@ -27,8 +29,8 @@ fn the_mmap_lock_gives_the_figures_of_the_tracepoints() {
     for seed in ["1", "2"] {
         let mut command = Program::new("random_mappings.c").command();
         let mut subject = Subject::start(command.arg(seed).arg(&mapper));
-        let told = ["--level", "maps", "--syscall-probes", "tracepoints"];
-        let mut traces = [watch_the_lock(subject.pid()), Trace::watch(subject.pid(), &told)];
+        let mut traces =
+            [watch_the_lock(subject.pid()), Trace::watch(subject.pid(), &AT_TRACEPOINTS)];
         while subject.at != "together" {
             subject.step();
             let [ours, theirs] = traces.each_mut().map(|trace| trace.now().books());
@@ -48,8 +50,7 @@ fn the_mmap_lock_gives_the_figures_of_the_tracepoints() {
 #[test]
 fn a_segment_has_its_length_while_another_thread_changes_mappings() {
     let mut subject = mapping_case("contended_segments");
-    let options = ["--level", "maps", "--syscall-probes", "tracepoints"];
-    let trace = Trace::attach(subject.pid(), &options);
+    let trace = Trace::attach(subject.pid(), &AT_TRACEPOINTS);
     subject.step();
     let books = trace.stop().books();
     let figures = ["mmap.committed", "mmap.peak_committed"].map(|it| books.of("Shared Memory", it));
@@ -60,13 +61,15 @@ fn a_segment_has_its_length_while_another_thread_changes_mappings() {
 #[test]
 fn a_commit_that_is_refused_after_a_split_leaves_no_peak() {
     let mut subject = mapping_case("commit_too_much");
-    let mut trace = watch_the_lock(subject.pid());
-    subject.step();
-    let books = trace.now().books();
-    let figures =
-        ["reserved", "mmap.peak_committed"].map(|it| books.of_or_zero("mapping_cases", it));
-    assert_eq!(figures, [0, subject.at.parse().unwrap()]);
-    books.assert_balanced();
+    let traces = [watch_the_lock(subject.pid()), Trace::watch(subject.pid(), &AT_TRACEPOINTS)];
+    let granted = subject.step().parse().unwrap();
+    for mut trace in traces {
+        let books = trace.now().books();
+        let figures =
+            ["reserved", "mmap.peak_committed"].map(|it| books.of_or_zero("mapping_cases", it));
+        assert_eq!(figures, [0, granted]);
+        books.assert_balanced();
+    }
 }
 
 #[test]

@@ -27,10 +27,7 @@ pub fn any_in_progress() -> bool {
 #[inline(always)]
 pub fn begin(book: &mut Book, registers: Saved, number: u64) -> Option<&'static mut Thread> {
     let thread = registers.is_64_bit().then(|| target::thread(book))??;
-    // If the kernel skipped the probe at the end of this thread's last call, that is still open.
-    if core::mem::replace(&mut thread.syscall, number + 1) != 0 {
-        end(book);
-    }
+    thread.syscall = number + 1;
     atomic::add(element(&CALLS_IN_PROGRESS, 0)?, 1);
     atomic::add(&mut book.calls_started, 1);
     let event = &mut thread.event.head;

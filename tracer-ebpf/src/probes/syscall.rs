@@ -78,8 +78,8 @@ fn leave(registers: Saved, result: u64) -> Option<()> {
     mapping::end(book)
 }
 
-/// shmat does not say how much it mapped. The length stays 0 if the address space is locked and the
-/// kernel has no tree of mappings that we can read (before Linux 6.1).
+/// shmat does not say how much it mapped. The length stays 0 if the address space is locked and no
+/// search finds the segment, as on a kernel without a tree of mappings (before Linux 6.1).
 #[inline(always)]
 fn measure_segment(mut thread: &mut Thread, address: u64) {
     extern "C" fn measure(_: u64, vma: u64, thread: &mut &mut Thread) -> u64 {

@@ -70,10 +70,6 @@ impl Monitor {
 
     pub fn read(&mut self) {
         self.collect_survey(Duration::ZERO);
-        self.read_charge();
-    }
-
-    fn read_charge(&mut self) {
         let charge = controller::read(&self.location);
         self.has_vanished = charge.is_none() && !self.location.exists();
         let Some(charge) = charge else { return };
@@ -108,8 +104,10 @@ impl Monitor {
             return;
         }
         let (charge, (sender, receiver)) = (self.charge.clone(), mpsc::channel());
+        let location = self.location.clone();
         let started = std::thread::Builder::new().name("nmt-survey".into()).spawn(move || {
             let survey = survey::take(&pids, &charge, SURVEY_TIME);
+            let survey = Survey { charge_after: controller::read(&location), ..survey };
             let took = ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(SURVEY_TIME, Duration::from);
             sender.send((survey, took)).is_ok()
         });
@@ -128,7 +126,7 @@ impl Monitor {
                 }
                 if self.first_causes.is_none() {
                     // A first look that comes after the growth, or during it, is no baseline for it.
-                    self.read_charge();
+                    survey.charge_after.iter().for_each(|it| self.history.record(it));
                     let grown = self.growth().unwrap_or_default().parts;
                     let is_late = Part::OUTSIDE_PROCESSES.iter().any(|it| grown.contains_key(it));
                     self.first_causes =

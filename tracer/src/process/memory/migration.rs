@@ -11,7 +11,7 @@ const FIRST_MARK: u64 = 23;
 const SWAP_TYPE: u64 = 31;
 const PAUSE: Duration = Duration::from_millis(1);
 const MOST_PAUSES: u32 = 100;
-/// Other marks stay, such as those of a device's pages, so waiting soon stops in a process with those.
+/// Some marks never go, such as those of pages in a device. After this many waits in vain, none is made.
 const MOST_VAIN_WAITS: u8 = 3;
 
 #[derive(Default)]

@@ -24,8 +24,6 @@ const TRIES: u8 = 3;
 const RETRY_NANOS: u64 = 20_000_000;
 /// A reading that is overlapped by more events than this hangs, or is hopelessly old.
 const MOST_OVERLAPPING_EVENTS: usize = 1 << 17;
-/// A call that takes longer has ended unseen. Its thread may wait a while for a CPU or for the lock.
-const LONGEST_CALL_NANOS: u64 = 5_000_000_000;
 
 #[derive(Default)]
 pub struct Mappings {
@@ -83,9 +81,7 @@ struct InFlight {
 struct Calls {
     /// The count of calls begun, at the end of the last reading.
     started: u64,
-    /// When a reading first ended with that count.
-    started_by: u64,
-    /// Calls whose end went unseen. It is counted only if their thread makes another.
+    /// Calls whose end will never be counted, because the kernel skipped the probe there.
     unfinished: u64,
     /// Events that may be missing for another reason than a full buffer.
     events_doubted: u64,
@@ -195,12 +191,11 @@ impl Mappings {
         let InFlight { request, tries, first_began, began, before, events } = flight;
         code.on_reading(&reading.mappings, began, before.code_generation);
 
-        if self.calls.started != step.book.calls_started {
-            (self.calls.started, self.calls.started_by) = (step.book.calls_started, step.now.nanos);
-        }
-        let will_never_end = began >= self.calls.started_by + LONGEST_CALL_NANOS;
+        // A call that was in progress at the last reading too is only slow, unless a probe was skipped.
+        let started = std::mem::replace(&mut self.calls.started, step.book.calls_started);
+        let will_never_end = self.calls.events_doubted != 0 && started == before.calls_started;
         let is_quiet = step.book.calls_started == before.calls_started
-            && (calls_in_progress(&before) <= self.calls.unfinished || will_never_end);
+            && (calls_in_progress(&before) == self.calls.unfinished || will_never_end);
         let lost = self.events_lost(&before);
         let must_reconcile = !self.is_seeded || request.owners || lost != self.calls.events_lost;
         if is_quiet {

@@ -74,14 +74,13 @@ fn a_call_that_outlasts_several_readings_is_no_loss() {
 }
 
 #[test]
-fn a_call_that_never_ends_does_not_stop_the_corrections_for_good() {
+fn a_call_whose_end_was_skipped_does_not_stop_the_corrections() {
     let mut world = attached();
     world.begin_call();
+    world.step(|traced, _| traced.on_runs_skipped(1));
+    world.work();
     world.map_page(700, true);
     world.events.clear();
-    for _ in 0..60 {
-        world.poll();
-        read(&mut world);
-    }
+    read(&mut world);
     assert_eq!(world.report().total.usage.committed, world.committed());
 }
