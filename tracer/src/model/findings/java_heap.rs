@@ -13,6 +13,23 @@ pub(super) fn at_its_limit(process: &Process, findings: &mut Vec<Finding>) {
     findings.extend(find(process));
 }
 
+/// A warning for a heap that was full all along, and so has no finding however much it leaks.
+pub(super) fn hides_leaks(process: &Process, findings: &[Finding]) -> Option<String> {
+    let usage = &process.categories.iter().find(|it| it.name == JAVA_HEAP)?.usage.mmap;
+    let has_finding = findings.iter().any(|it| it.category.as_deref() == Some(JAVA_HEAP));
+    (is_full(usage.resident?, usage.reserved) && !has_finding && !process.exited).then(|| {
+        format!(
+            "The Java heap already takes all of its {}, so a leak in it would not show here. To see whether its old generation rises after collections, run `jstat -gc {} 5s`.",
+            human(usage.reserved),
+            process.pid
+        )
+    })
+}
+
+fn is_full(resident: u64, limit: u64) -> bool {
+    limit != 0 && resident >= limit - limit / 20
+}
+
 fn find(process: &Process) -> Option<Finding> {
     let heap = runtime::heap(process, JAVA_HEAP)?;
     let limit = process.categories.iter().find(|it| it.name == JAVA_HEAP)?.usage.mmap.reserved;
@@ -22,8 +39,7 @@ fn find(process: &Process) -> Option<Finding> {
     let trend = Trend::from_timeline(process, |_, point| resident(point))?;
     let (bytes, duration) = (trend.lasting_rise(), trend.duration());
     let rate = per_hour(bytes, duration);
-    let is_full = limit != 0 && trend.last() >= limit - limit / 20;
-    (is_full && bytes >= LEAST_GROWTH && trend.is_long_enough()).then(|| Finding {
+    (is_full(trend.last(), limit) && bytes >= LEAST_GROWTH && trend.is_long_enough()).then(|| Finding {
         kind: FindingKind::Unexplained,
         text: format!(
             "The Java heap grew by {}, and now takes all of its {}.",

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use super::accounting::LEAST_GROWTH;
-use super::groups;
 use super::leaks::SMALL_LEAK_BYTES;
 use super::trend::Trend;
+use super::{groups, java_heap};
 use crate::model::code;
 use crate::model::finding::Finding;
 use crate::model::scale::human;
@@ -30,7 +30,7 @@ pub(crate) fn small_leaks(process: &Process, findings: &[Finding]) -> (usize, u6
     sizes.fold((0, 0), |(count, sum), bytes| (count + 1, sum + bytes))
 }
 
-/// A sentence each about the sites that rose and have no finding.
+/// A sentence each about the sites that rose and have no finding, and about a heap that hides leaks.
 pub fn beside(process: &Process, findings: &[Finding]) -> Vec<String> {
     let largest =
         unnamed(process, findings).next().filter(|it| it.live_bytes() >= SMALL_LEAK_BYTES);
@@ -49,7 +49,10 @@ pub fn beside(process: &Process, findings: &[Finding]) -> Vec<String> {
             Some(format!("{count} small sites also rose, to {} in all.", human(bytes)))
         }
     };
-    set_aside.into_iter().chain(small_leaks).collect()
+    [java_heap::hides_leaks(process, findings), set_aside, small_leaks]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// What to say of a process that has no findings.

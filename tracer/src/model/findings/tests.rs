@@ -337,6 +337,17 @@ fn a_java_heap_that_levels_off_at_its_limit_is_still_named() {
 }
 
 #[test]
+fn a_java_heap_that_was_full_before_the_trace_is_said_to_hide_leaks() {
+    let mut jvm = process("java", vec![], &[("Java Heap", &|_| 32 * MB)]);
+    jvm.jvm = Some(Default::default());
+    jvm.categories[0].usage.mmap.resident = Some(32 * MB);
+    jvm.categories[0].usage.mmap.reserved = 64 * MB;
+    assert_eq!(beside(&jvm, &find(&jvm)), [""; 0]);
+    jvm.categories[0].usage.mmap.reserved = 32 * MB;
+    assert!(beside(&jvm, &find(&jvm))[0].contains("already takes all of its 32.0MB"));
+}
+
+#[test]
 fn blocks_that_only_refill_the_heap_are_a_leak_unless_a_collector_frees_them() {
     let refilling = |comm, frames: &[&str]| Process {
         earlier_frees: Some(0),
