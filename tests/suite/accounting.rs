@@ -2,19 +2,13 @@
 
 use std::fs;
 
-use nmt_trace_tests::{Books, KIB, MIB, PAGE, Program, Subject, Trace};
+use nmt_trace_tests::{Books, KIB, MAPPERS, MIB, PAGE, Program, Subject, Trace, mapping_case};
 
 const HEAP: &str = "heap_cases";
 const MAPPINGS: &str = "mapping_cases";
-const MAPPERS: [&str; 2] = ["libfirst.so", "libsecond.so"];
 
 fn heap_case(name: &str) -> Subject {
     Subject::start(Program::new("heap_cases.c").flags(&["-fno-builtin"]).command().arg(name))
-}
-
-fn mapping_case(name: &str) -> Subject {
-    let libraries = MAPPERS.map(|soname| Program::new("mapper.c").library(soname).build());
-    Subject::start(Program::new("mapping_cases.c").command().arg(name).args(libraries))
 }
 
 /// The books after one step, with no report in between.

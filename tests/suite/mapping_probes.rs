@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nmt_trace_tests::{Books, MIB, PAGE, Program, Subject, Trace, nmt_trace};
+use nmt_trace_tests::{Books, MIB, PAGE, Program, Subject, Trace, mapping_case, nmt_trace};
 
 const AT_TRACEPOINTS: [&str; 4] = ["--level", "maps", "--syscall-probes", "tracepoints"];
 
@@ -10,11 +10,6 @@ const AT_TRACEPOINTS: [&str; 4] = ["--level", "maps", "--syscall-probes", "trace
 fn watch_the_lock(pid: u32) -> Trace {
     let options = ["--format", "json", "--interval", "100ms", "--level", "maps", "--pid"];
     Trace::start(nmt_trace().env("NMT_TRACE_MMAP_LOCK", "1").args(options).arg(pid.to_string()))
-}
-
-fn mapping_case(name: &str) -> Subject {
-    let libraries = [(); 2].map(|()| Program::new("mapper.c").library("libfirst.so").build());
-    Subject::start(Program::new("mapping_cases.c").command().arg(name).args(libraries))
 }
 
 fn figures(books: &Books, fields: &[&str]) -> BTreeMap<String, Vec<u64>> {

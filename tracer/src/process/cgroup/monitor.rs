@@ -31,8 +31,15 @@ pub struct Monitor {
     first_causes: Option<Causes>,
     survey: Option<Survey>,
     /// A survey runs on a thread of its own, since a target's file system may hang.
-    running: Option<Receiver<(Survey, Duration)>>,
+    running: Option<Receiver<Surveyed>>,
     rested_at: Instant,
+}
+
+struct Surveyed {
+    survey: Survey,
+    /// Read only for the first survey, to see whether it can be the baseline.
+    charge_after: Option<Charge>,
+    took: Duration,
 }
 
 impl Monitor {
@@ -104,12 +111,12 @@ impl Monitor {
             return;
         }
         let (charge, (sender, receiver)) = (self.charge.clone(), mpsc::channel());
-        let location = self.location.clone();
+        let location_if_first = self.first_causes.is_none().then(|| self.location.clone());
         let started = std::thread::Builder::new().name("nmt-survey".into()).spawn(move || {
             let survey = survey::take(&pids, &charge, SURVEY_TIME);
-            let survey = Survey { charge_after: controller::read(&location), ..survey };
+            let charge_after = location_if_first.and_then(|it| controller::read(&it));
             let took = ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(SURVEY_TIME, Duration::from);
-            sender.send((survey, took)).is_ok()
+            sender.send(Surveyed { survey, charge_after, took }).is_ok()
         });
         self.running = started.ok().map(|_| receiver);
         self.collect_survey(patience);
@@ -119,14 +126,14 @@ impl Monitor {
         match self.running.as_ref().map(|running| running.recv_timeout(patience)) {
             None | Some(Err(RecvTimeoutError::Timeout)) => return,
             Some(Err(RecvTimeoutError::Disconnected)) => {}
-            Some(Ok((mut survey, took))) => {
+            Some(Ok(Surveyed { mut survey, charge_after, took })) => {
                 if let Some(last) = &self.survey {
                     // A process that is killed as we look must still explain the kill.
                     survey.causes.restore_holders_of(&survey.ended, &last.causes);
                 }
                 if self.first_causes.is_none() {
                     // A first look that comes after the growth, or during it, is no baseline for it.
-                    survey.charge_after.iter().for_each(|it| self.history.record(it));
+                    charge_after.iter().for_each(|it| self.history.record(it));
                     let grown = self.growth().unwrap_or_default().parts;
                     let is_late = Part::OUTSIDE_PROCESSES.iter().any(|it| grown.contains_key(it));
                     self.first_causes =

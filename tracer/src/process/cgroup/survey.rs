@@ -26,8 +26,6 @@ pub(super) struct Survey {
     pub uncounted: BTreeMap<Part, u64>,
     /// The processes that did not live to the end of the survey.
     pub ended: Vec<u32>,
-    /// The cgroup's charge when the survey ended, if that was read.
-    pub charge_after: Option<Charge>,
 }
 
 /// `time` is for the descriptors, and again for the files. What it does not reach is left out.
@@ -65,7 +63,7 @@ pub(super) fn take(pids: &[u32], charge: &Charge, time: Duration) -> Survey {
         uncounted.insert(Part::Hugetlb, hugetlb(pids));
     }
     let ended = pids.iter().copied().filter(|&thread| !View { thread }.is_alive()).collect();
-    Survey { causes: causes.since(&Causes::default(), KEPT), uncounted, ended, charge_after: None }
+    Survey { causes: causes.since(&Causes::default(), KEPT), uncounted, ended }
 }
 
 fn by_namespace(pids: impl Iterator<Item = u32>, kind: &str) -> impl Iterator<Item = Vec<u32>> {

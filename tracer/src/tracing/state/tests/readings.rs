@@ -19,12 +19,8 @@ fn attached() -> World {
     world
 }
 
-fn ask_for_reading(world: &mut World) {
-    world.step(|traced, step| traced.refresh(step, Duration::ZERO));
-}
-
 fn read(world: &mut World) {
-    ask_for_reading(world);
+    world.step(|traced, step| traced.refresh(step, Duration::ZERO));
     world.work();
 }
 
